@@ -1,0 +1,46 @@
+//! The one error of every operation.
+//!
+//! Its text is what a model reads: `CODE: what is wrong, and what to do next`. Every error but
+//! [`Error::Unknown`] means that a call on a namespace was not applied.
+
+/// The result of an operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation was refused or failed. Paths are given as the caller should see them.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("ENOENT: {0} does not exist; list its directory to see what does")]
+    NotFound(String),
+    #[error("EEXIST: {0} already exists; choose another path, or remove it first")]
+    Exists(String),
+    #[error("EISDIR: {0} is a directory; name a file")]
+    IsDirectory(String),
+    #[error("ENOTDIR: {0} is a file, where a directory is needed; choose another path")]
+    NotDirectory(String),
+    #[error("ENOTEMPTY: {0} is not empty; pass recursive to remove all it holds")]
+    NotEmpty(String),
+    #[error("EINVAL: {0}")]
+    Invalid(String),
+    #[error("EACCES: {0}")]
+    Denied(String),
+    #[error("EROFS: {0}")]
+    ReadOnly(String),
+    #[error("EFBIG: {0}")]
+    TooLarge(String),
+    #[error("ENOSPC: {0}")]
+    NoSpace(String),
+    #[error("ENOTSUP: {0}")]
+    Unsupported(String),
+    #[error("ESTALE: {0}")]
+    Stale(String),
+    #[error("EILSEQ: {0}")]
+    Undecodable(String),
+    #[error("EBUSY: {0}")]
+    Busy(String),
+    #[error("ETIMEDOUT: {0}")]
+    TimedOut(String),
+    #[error("EIO: {0}")]
+    Io(String),
+    #[error("EUNKNOWN: the write may or may not have been committed ({0}); read before you repeat it")]
+    Unknown(String),
+}

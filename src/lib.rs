@@ -1,0 +1,3 @@
+//! An MCP server that gives AI agents a filesystem.
+
+pub mod error;

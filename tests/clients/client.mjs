@@ -1,0 +1,54 @@
+// Drives a server with an official TypeScript client: reads a Plan on stdin, prints a Report on stdout.
+// The first argument picks the package: `sdk` (1.x) or `client` (2.x). client.py is its twin.
+
+import { json } from "node:stream/consumers";
+
+/**
+ * @typedef {{command: string, args: string[], env: Record<string, string>}} Command
+ * @typedef {{url: string, token: string, headers: Record<string, string>}} Endpoint
+ * @typedef {{name: string, arguments: Record<string, unknown>}} Call
+ * @typedef {{generation: "legacy" | "modern", server: Command | Endpoint, calls: Call[]}} Plan
+ * @typedef {{protocolVersion: string, instructions?: string, tools: string[], results: object[]}} Report
+ */
+
+/** @type {Record<string, string[]>} */
+const MODULES = {
+  sdk: ["sdk/client/index.js", "sdk/client/stdio.js", "sdk/client/streamableHttp.js"],
+  client: ["client", "client/stdio"],
+};
+
+const modules = await Promise.all(MODULES[process.argv[2]].map((name) => import(`@modelcontextprotocol/${name}`)));
+const { Client, StdioClientTransport, StreamableHTTPClientTransport } = Object.assign({}, ...modules);
+
+/** @param {Command | Endpoint} server */
+function transportTo(server) {
+  if ("command" in server) return new StdioClientTransport(server);
+  const headers = { ...server.headers, Authorization: `Bearer ${server.token}` };
+  return new StreamableHTTPClientTransport(new URL(server.url), { requestInit: { headers } });
+}
+
+const plan = /** @type {Plan} */ (await json(process.stdin));
+const transport = transportTo(plan.server);
+
+// The 1.x client tells only its transport which version was agreed.
+let agreed = "";
+const setProtocolVersion = transport.setProtocolVersion?.bind(transport);
+transport.setProtocolVersion = (/** @type {string} */ version) => {
+  agreed = version;
+  setProtocolVersion?.(version);
+};
+
+const mode = plan.generation === "modern" ? "auto" : "legacy";
+const client = new Client({ name: "suite", version: "1" }, { versionNegotiation: { mode } });
+await client.connect(transport);
+
+/** @type {Report} */
+const report = {
+  protocolVersion: client.getNegotiatedProtocolVersion?.() ?? agreed,
+  instructions: client.getInstructions(),
+  tools: (await client.listTools()).tools.map((/** @type {{name: string}} */ tool) => tool.name),
+  results: [],
+};
+for (const call of plan.calls) report.results.push(await client.callTool(call));
+await client.close();
+console.log(JSON.stringify(report));

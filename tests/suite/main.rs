@@ -1,0 +1,9 @@
+//! The black-box tests: the real binary, real databases and real clients, in one test binary.
+//!
+//! `tests/run` installs what they need and runs them. A test that draws random numbers prints its seed;
+//! `VFS_TEST_SEED` gives it another.
+
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod support;

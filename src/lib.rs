@@ -1,3 +1,5 @@
 //! An MCP server that gives AI agents a filesystem.
 
+pub mod bench;
+pub mod database;
 pub mod error;

@@ -1,0 +1,3 @@
+//! The databases. No other module holds SQL.
+
+pub mod throwaway;

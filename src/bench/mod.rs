@@ -44,7 +44,7 @@ use self::fleet::Fleet;
 use self::http::Endpoint;
 pub use self::options::Options;
 use self::plot::Plot;
-pub use self::proxy::Proxy;
+pub use self::proxy::{Loss, Proxy};
 use self::report::{Report, megabytes};
 use self::server::{Launch, Server, Storage};
 use self::verify::Servers;

@@ -65,7 +65,7 @@ impl Proxy {
         self.network.round_trips.load(SeqCst)
     }
 
-    /// Closes every open connection, and withdraws a pending [`Self::cut_after`]. New connections are accepted.
+    /// Closes every open connection, and withdraws a pending cut. New connections are accepted.
     pub fn cut(&self) {
         *self.network.trigger.lock() = None;
         for link in self.network.links.lock().drain(..).filter_map(|link| link.upgrade()) {
@@ -78,10 +78,15 @@ impl Proxy {
     ///
     /// An empty marker stands for any request. Any other must arrive in one read, and unencrypted.
     pub fn cut_after(&self, marker: &[u8]) {
-        *self.network.trigger.lock() = Some(marker.to_vec());
+        *self.network.trigger.lock() = Some(Trigger::Marker(marker.to_vec()));
     }
 
-    /// Whether a [`Self::cut_after`] still waits for its request.
+    /// Lets `passed` more round trips begin, and closes the connection of the next.
+    pub fn cut_at(&self, passed: u64, loss: Loss) {
+        *self.network.trigger.lock() = Some(Trigger::RoundTrip(self.round_trips() + passed + 1, loss));
+    }
+
+    /// Whether a [`Self::cut_after`] or [`Self::cut_at`] still waits for its request.
     pub fn is_cut_pending(&self) -> bool {
         self.network.trigger.lock().is_some()
     }
@@ -108,12 +113,25 @@ impl Drop for Proxy {
     }
 }
 
+/// The half of a round trip that a cut loses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Request,
+    Reply,
+}
+
+/// The request at which a connection is to be cut.
+enum Trigger {
+    Marker(Vec<u8>),
+    RoundTrip(u64, Loss),
+}
+
 /// The conditions that all connections share.
 #[derive(Default)]
 struct Network {
     links: Mutex<Vec<Weak<Link>>>,
     one_way: Mutex<Duration>,
-    trigger: Mutex<Option<Vec<u8>>>,
+    trigger: Mutex<Option<Trigger>>,
     hung: Mutex<bool>,
     resumed: Condvar,
     round_trips: AtomicU64,
@@ -164,10 +182,16 @@ impl Network {
             if !link.client_spoke_last.swap(is_request, SeqCst) && is_request {
                 self.round_trips.fetch_add(1, SeqCst);
             }
-            let holds = |marker: &mut Vec<u8>| is_request && memchr::memmem::find(bytes, marker).is_some();
-            if self.trigger.lock().take_if(holds).is_some() {
+            let is_due = |trigger: &mut Trigger| match trigger {
+                Trigger::Marker(marker) => is_request && memchr::memmem::find(bytes, marker).is_some(),
+                Trigger::RoundTrip(number, _) => is_request && self.round_trips.load(SeqCst) >= *number,
+            };
+            if let Some(trigger) = self.trigger.lock().take_if(is_due) {
                 // Before the request goes on, so that no reply can win the race.
                 let _ = link.client.shutdown(Shutdown::Both);
+                if matches!(trigger, Trigger::RoundTrip(_, Loss::Request)) {
+                    break;
+                }
             }
             let due = Instant::now() + *self.one_way.lock();
             if chunks.send((due, bytes.to_vec())).is_err() {
@@ -244,6 +268,19 @@ mod tests {
         pass(&client, &server, b"commit this");
         let _ = server.write_all(b"done");
         assert!(is_closed(&client) && !proxy.is_cut_pending());
+    }
+
+    #[test]
+    fn a_cut_at_a_round_trip_loses_the_half_that_was_asked_for() {
+        for (loss, delivered) in [(Loss::Request, ""), (Loss::Reply, "second")] {
+            let (proxy, mut client, server) = connected();
+            proxy.cut_at(1, loss);
+            pass(&client, &server, b"first");
+            pass(&server, &client, b"reply");
+            client.write_all(b"second").unwrap();
+            assert!(is_closed(&client));
+            assert_eq!(io::read_to_string(server).unwrap(), delivered);
+        }
     }
 
     #[test]

@@ -231,6 +231,11 @@ impl Reply {
         self.is_error.then(|| self.text.split(':').next().unwrap_or_default())
     }
 
+    /// Whether the call was not applied because of the state of the database, and may succeed later.
+    pub fn is_fault(&self) -> bool {
+        matches!(self.code(), Some("EIO" | "ETIMEDOUT" | "EBUSY"))
+    }
+
     /// The text of a call that must have succeeded.
     #[track_caller]
     pub fn success(&self) -> &str {

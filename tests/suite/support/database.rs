@@ -4,7 +4,7 @@ use sqlx::{AssertSqlSafe, ColumnIndex, Connection, Decode, PgConnection, Row, Sq
 use tempfile::TempDir;
 use url::Url;
 
-use super::{Cluster, Launch};
+use super::{Cluster, Launch, eventually};
 
 /// A database that starts empty, without even the schema.
 pub struct Database {
@@ -75,6 +75,18 @@ impl Database {
         let mut values = self.sql(query).concat();
         assert_eq!(values.len(), 1, "{query}: {values:?}");
         values.remove(0)
+    }
+
+    /// The id of the one session that the database holds.
+    #[track_caller]
+    pub fn only_session(&self) -> String {
+        self.value("SELECT id FROM vfs_sessions WHERE NOT is_persistent")
+    }
+
+    /// Waits until no statement of a process that has died can still be running.
+    pub fn await_no_connections(&self) {
+        let others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+        eventually("all connections are gone", || (!self.is_postgres() || self.sql(others).is_empty()).then_some(()));
     }
 
     pub fn try_sql(&self, statements: &str) -> sqlx::Result<Vec<Vec<String>>> {

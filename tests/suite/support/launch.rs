@@ -60,6 +60,13 @@ impl Launch {
         self.env("VFS_SESSION_ID", id)
     }
 
+    /// Reads its settings from a file with this text.
+    pub fn config(self, toml: &str) -> Launch {
+        let (_, path) = tempfile::NamedTempFile::new_in(self.home()).unwrap().keep().unwrap();
+        std::fs::write(&path, toml).unwrap();
+        self.arg("--config").arg(path)
+    }
+
     /// The home directory, which is also the working directory.
     pub fn home(&self) -> &Path {
         self.home.path()

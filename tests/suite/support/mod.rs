@@ -11,6 +11,7 @@ mod cluster;
 mod database;
 mod launch;
 mod official;
+mod pooler;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ pub use cluster::Cluster;
 pub use database::Database;
 pub use launch::{Finished, Launch};
 pub use official::{Generation, OfficialClient, Report, Target, node, python};
+pub use pooler::Pooler;
 
 /// How long to wait for something that must happen. It ends a hung test, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(120);

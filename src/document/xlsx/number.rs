@@ -1,0 +1,150 @@
+//! What a cell's number means: a date, a time, a percentage, a code with leading zeros, or just a number.
+//!
+//! A format decides only that. The spelling is the same in every locale, ISO 8601 and a decimal point, and no digit
+//! is rounded away, so `01/02/03` and `1.234` never have to be guessed at.
+
+use jiff::civil::date;
+
+const SECONDS_A_DAY: i64 = 86_400;
+
+/// The day from which a workbook counts.
+#[derive(Clone, Copy)]
+pub(super) enum Epoch {
+    Year1900,
+    Year1904,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NumberFormat {
+    Plain,
+    Percent,
+    /// A whole number padded to this many digits, such as a postal code.
+    Padded(usize),
+    Date,
+    /// A time of day, or a duration.
+    Time,
+}
+
+impl NumberFormat {
+    pub fn built_in(id: u32) -> Self {
+        match id {
+            9 | 10 | 67 | 68 => Self::Percent,
+            // Those from 27 are Chinese, Japanese, Korean and Thai.
+            14..=17 | 22 | 27..=31 | 34..=36 | 50..=58 | 71..=74 | 77 | 81 => Self::Date,
+            18..=21 | 32 | 33 | 45..=47 | 75 | 76 | 78..=80 => Self::Time,
+            _ => Self::Plain,
+        }
+    }
+
+    /// The meaning of a format code such as `dd.mm.yyyy` or `#,##0.00 "days"`.
+    pub fn of(code: &str) -> Self {
+        if (2..=32).contains(&code.len()) && code.bytes().all(|digit| digit == b'0') {
+            return Self::Padded(code.len());
+        }
+        let mut symbols = String::new();
+        let code = code.to_ascii_lowercase().replace("general", "");
+        let mut chars = code.chars();
+        while let Some(c) = chars.next() {
+            match c {
+                ';' => break,
+                '"' => drop(chars.find(|c| *c == '"')),
+                '\\' | '_' | '*' => drop(chars.next()),
+                // A colour, a locale or a condition, unless it is elapsed time such as `[h]`.
+                '[' => {
+                    let inside: String = chars.by_ref().take_while(|c| *c != ']').collect();
+                    if !inside.is_empty() && inside.chars().all(|c| matches!(c, 'h' | 'm' | 's')) {
+                        return Self::Time;
+                    }
+                }
+                c => symbols.push(c),
+            }
+        }
+        // The zeros of `ss.00` are no digits of a number, but those of `0.00 USD` are.
+        let has_digits = symbols.replace("s.0", "s").replace("s00", "s").replace("s0", "s").contains(['0', '#', '?']);
+        match has_digits {
+            _ if symbols.contains('%') => Self::Percent,
+            false if symbols.contains(['y', 'd']) => Self::Date,
+            false if symbols.contains(['h', 's']) => Self::Time,
+            false if symbols.contains('m') => Self::Date,
+            _ => Self::Plain,
+        }
+    }
+
+    pub fn show(self, number: f64, epoch: Epoch) -> String {
+        let seconds = (number * SECONDS_A_DAY as f64).round() as i64;
+        match self {
+            Self::Percent => decimal(number * 100.0) + "%",
+            Self::Padded(width) if number.fract() == 0.0 => format!("{number:0width$}"),
+            Self::Date => moment(seconds, epoch).unwrap_or_else(|| decimal(number)),
+            // A thousand days are no duration, but a moment of which the sheet shows only the time.
+            Self::Time if number >= 1000.0 => moment(seconds, epoch).unwrap_or_else(|| decimal(number)),
+            Self::Time => clock(seconds),
+            Self::Plain | Self::Padded(_) => decimal(number),
+        }
+    }
+}
+
+/// To the 15 digits that a spreadsheet keeps, beyond which 0.1 + 0.2 shows its binary error.
+fn decimal(number: f64) -> String {
+    if number != 0.0 && !(1e-9..1e21).contains(&number.abs()) {
+        return format!("{number:e}");
+    }
+    let shortest = number.to_string();
+    if shortest.len() <= 15 || number.fract() == 0.0 {
+        return shortest;
+    }
+    format!("{number:.14e}").parse::<f64>().map_or(shortest, |rounded| rounded.to_string())
+}
+
+fn moment(seconds: i64, epoch: Epoch) -> Option<String> {
+    let (days, time) = (seconds / SECONDS_A_DAY, seconds % SECONDS_A_DAY);
+    let start = match epoch {
+        _ if seconds < 0 => return None,
+        Epoch::Year1904 => date(1904, 1, 1),
+        Epoch::Year1900 if days == 0 => return Some(clock(time)),
+        // Spreadsheets count a 29 February 1900, which never was.
+        Epoch::Year1900 if days <= 60 => date(1899, 12, 31),
+        Epoch::Year1900 => date(1899, 12, 30),
+    };
+    let day = start.checked_add(jiff::Span::new().try_days(days).ok()?).ok()?;
+    Some(if time == 0 { day.to_string() } else { format!("{day} {}", clock(time)) })
+}
+
+fn clock(seconds: i64) -> String {
+    let (sign, seconds) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
+    format!("{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_format_decides_the_meaning_and_never_the_spelling() {
+        for (code, number, expected) in [
+            ("General", 0.1 + 0.2, "0.3"),
+            ("General", 1e300, "1e300"),
+            ("0.0", 10.52, "10.52"),
+            (r#"#,##0.00\ [$€-407];[Red]\-#,##0.00"#, -1234.5, "-1234.5"),
+            (r#"0 "days""#, 45.0, "45"),
+            ("0.00 USD", 45.0, "45"),
+            ("[Red]General", 45.0, "45"),
+            ("0.0%", 0.07, "7%"),
+            ("00000", 501.0, "00501"),
+            ("dd.mm.yyyy", 39045.0, "2006-11-24"),
+            (r#"[$-412]yyyy"년" m"월" d"일";@"#, 39045.5, "2006-11-24 12:00:00"),
+            ("mmm", 59.0, "1900-02-28"),
+            ("yyyy-mm-dd", 61.0, "1900-03-01"),
+            ("yyyy-mm-dd", 39_045.999_999_999, "2006-11-25"),
+            ("yyyy-mm-dd", -1.0, "-1"),
+            ("yyyy-mm-dd", 1e12, "1000000000000"),
+            ("h:mm AM/PM", 0.75, "18:00:00"),
+            ("h:mm", 39045.75, "2006-11-24 18:00:00"),
+            ("mm:ss.000", 0.001, "00:01:26"),
+            ("[h]:mm", 1.5, "36:00:00"),
+        ] {
+            assert_eq!(NumberFormat::of(code).show(number, Epoch::Year1900), expected, "{code}");
+        }
+        assert_eq!(NumberFormat::built_in(31).show(37583.0, Epoch::Year1904), "2006-11-24");
+    }
+}

@@ -104,6 +104,7 @@ impl Fault {
 /// Converts in this process, with no limit on time or memory. Only a worker calls it.
 fn to_markdown(format: Format, bytes: &[u8]) -> Result<String, Fault> {
     let mut markdown = match format {
+        _ if bytes.is_empty() => Err(Fault::damaged("the file is empty")),
         Format::Docx => office::docx(bytes),
         Format::Hwpx => hwpx::convert(bytes),
         Format::Xlsx => xlsx::convert(bytes),

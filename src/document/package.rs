@@ -48,14 +48,18 @@ impl<'a> Package<'a> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.zip.index_for_name(name).is_some()
+        self.index(name).is_some()
+    }
+
+    /// Office compares the names of parts without case.
+    fn index(&self, name: &str) -> Option<usize> {
+        let in_any_case = || self.zip.file_names().position(|stored| stored.eq_ignore_ascii_case(name));
+        self.zip.index_for_name(name).or_else(in_any_case)
     }
 
     pub fn part(&mut self, name: &str) -> Result<Part, Fault> {
-        // Office compares the names of parts without case.
-        let in_any_case = || self.zip.file_names().position(|stored| stored.eq_ignore_ascii_case(name));
-        let index = self.zip.index_for_name(name).or_else(in_any_case);
-        let file = match self.zip.by_index(index.ok_or_else(|| Fault::Damaged(format!("{name} is missing")))?) {
+        let index = self.index(name).ok_or_else(|| Fault::Damaged(format!("{name} is missing")))?;
+        let file = match self.zip.by_index(index) {
             Err(ZipError::UnsupportedArchive(ZipError::PASSWORD_REQUIRED)) => return Err(Fault::Password),
             file => file.map_err(|cause| damaged_part(name, cause))?,
         };

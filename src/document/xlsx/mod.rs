@@ -34,7 +34,8 @@ pub(super) fn convert(bytes: &[u8]) -> Result<String, Fault> {
     let is_1904 = package::children(root, "workbookPr").any(|p| matches!(p.attribute("date1904"), Some("1" | "true")));
     let epoch = if is_1904 { Epoch::Year1904 } else { Epoch::Year1900 };
     let mut workbook = Workbook { strings: Vec::new(), formats: Vec::new(), epoch };
-    if let Some(link) = links.values().find(|link| link.kind == "sharedStrings") {
+    // Some programs link to a table of strings that they had no need to write.
+    if let Some(link) = links.values().find(|link| link.kind == "sharedStrings" && package.has(&link.target)) {
         let part = package.part(&link.target)?;
         workbook.strings = shared_strings(&part.text).map_err(|cause| part.damaged(cause))?;
     }

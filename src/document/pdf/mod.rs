@@ -2,12 +2,15 @@
 //!
 //! Every page is marked, and a page whose text could not be had says why.
 
+mod vertical;
+mod words;
+
 use std::fmt::Write;
 
-use unicode_normalization::UnicodeNormalization;
 use unpdf::render::BlockRenderer;
 use unpdf::{Document, Page, RenderOptions};
 
+use self::vertical::VerticalPages;
 use super::{Fault, markdown};
 
 /// Where the header is. Readers accept it anywhere in the first 1,024 bytes, and mail gateways make use of that.
@@ -20,7 +23,8 @@ pub(super) fn header_offset(bytes: &[u8]) -> Option<usize> {
 }
 
 pub(super) fn convert(bytes: &[u8]) -> Result<String, Fault> {
-    let document = unpdf::parse_bytes(&bytes[header_offset(bytes).unwrap_or(0)..]).map_err(|error| match error {
+    let bytes = &bytes[header_offset(bytes).unwrap_or(0)..];
+    let document = unpdf::parse_bytes(bytes).map_err(|error| match error {
         unpdf::Error::Encrypted | unpdf::Error::InvalidPassword => Fault::Password,
         other => Fault::damaged(other),
     })?;
@@ -34,22 +38,25 @@ pub(super) fn convert(bytes: &[u8]) -> Result<String, Fault> {
     }
     // Block by block, which leaves out the library's clean-up: that turns "pre- and post-" into "preand post-".
     let renderer = BlockRenderer::new(RenderOptions::default().without_cleanup());
+    let vertical = VerticalPages::of(bytes);
     for page in &document.pages {
         let mut text = String::new();
         let mut previous = None;
         for block in &page.elements {
             text.push_str(&renderer.render_block_after(previous.replace(block), block));
         }
+        let text = vertical.read(page.number, &text).unwrap_or(text);
         let text = text.trim();
         let _ = write!(out, "<!-- page {} -->\n\n", page.number);
         if let Some(notice) = notice(page, !text.is_empty()) {
             let _ = write!(out, "[Page {} {notice}.]\n\n", page.number);
         }
         if !text.is_empty() {
-            push_without_ligatures(&mut out, text);
+            out.push_str(text);
             out.push_str("\n\n");
         }
     }
+    let mut out = words::mend(&out);
     push_form_fields(&mut out, &document);
     Ok(out)
 }
@@ -72,16 +79,6 @@ fn notice(page: &Page, has_text: bool) -> Option<&'static str> {
         Some("has no text")
     } else {
         None
-    }
-}
-
-/// So that a search for "file" finds "ﬁle".
-fn push_without_ligatures(out: &mut String, text: &str) {
-    for c in text.chars() {
-        match c {
-            '\u{FB00}'..='\u{FB06}' => out.extend(c.nfkc()),
-            c => out.push(c),
-        }
     }
 }
 

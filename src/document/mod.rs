@@ -4,6 +4,7 @@
 //! document can do is end that worker. A conversion is never empty and never silently partial: what is missing
 //! is named in the text, or the whole is a [`Fault`].
 
+mod baseline;
 mod converter;
 mod hwpx;
 mod markdown;

@@ -1,7 +1,7 @@
 //! DOCX and PPTX, read by `anydoc`.
 //!
-//! It supplies what `anydoc` leaves out: where each slide begins, which text is a speaker's note, and a notice
-//! wherever the library read past damage.
+//! It supplies what `anydoc` leaves out: where each slide begins, which text is a speaker's note, raised digits,
+//! and a notice wherever the library read past damage.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,12 +13,25 @@ use quick_xml::events::Event;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+use super::baseline::shift_runs;
 use super::package::{self, Package, Part};
 use super::{Fault, markdown};
 
+const FOOTNOTES: &str = "word/footnotes.xml";
+const ENDNOTES: &str = "word/endnotes.xml";
+
 pub(super) fn docx(bytes: &[u8]) -> Result<String, Fault> {
-    Package::open(bytes)?;
-    read(bytes, anydoc::Format::Docx)
+    let mut package = Package::open(bytes)?;
+    // What cannot be read here is left to `anydoc`, which names the damage or reads past it.
+    let shifted: HashMap<String, Part> = [package.main_part(), package.part(FOOTNOTES), package.part(ENDNOTES)]
+        .into_iter()
+        .flatten()
+        .filter_map(|part| Some((part.name.to_ascii_lowercase(), Part { text: shift_runs(&part.text)?, ..part })))
+        .collect();
+    if shifted.is_empty() {
+        return read(bytes, anydoc::Format::Docx);
+    }
+    read(&repack(&mut package, &shifted).map_err(Fault::damaged)?, anydoc::Format::Docx)
 }
 
 /// `anydoc` runs the slides together, so each is given a first shape whose text marks the place.
@@ -35,7 +48,8 @@ pub(super) fn pptx(bytes: &[u8]) -> Result<String, Fault> {
     let mut slides = HashMap::new();
     let ids = package::children(list.root_element(), "sldIdLst").flat_map(|ids| package::children(ids, "sldId"));
     for (number, id) in (1..).zip(ids) {
-        let slide = package.part(&package::linked(id, &links)?.target)?;
+        let mut slide = package.part(&package::linked(id, &links)?.target)?;
+        slide.text = shift_runs(&slide.text).unwrap_or(slide.text);
         slides.insert(slide.name.to_ascii_lowercase(), marked(slide, &mark, number)?);
     }
     if slides.is_empty() {
@@ -71,16 +85,16 @@ fn marked(mut slide: Part, mark: &str, number: u32) -> Result<Part, Fault> {
     Ok(slide)
 }
 
-/// The package with `slides` in place of its own, and with pictures emptied, since only their descriptions are used.
-fn repack(package: &mut Package, slides: &HashMap<String, Part>) -> zip::result::ZipResult<Vec<u8>> {
+/// The package with `parts`, by lower-case name, in place of its own. Pictures are emptied: no text comes from them.
+fn repack(package: &mut Package, parts: &HashMap<String, Part>) -> zip::result::ZipResult<Vec<u8>> {
     let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     for index in 0..package.zip.len() {
         let file = package.zip.by_index_raw(index)?;
-        if let Some(slide) = slides.get(&file.name().to_ascii_lowercase()) {
-            zip.start_file(&slide.name, stored)?;
-            zip.write_all(slide.text.as_bytes())?;
-        } else if file.name().starts_with("ppt/media/") {
+        if let Some(part) = parts.get(&file.name().to_ascii_lowercase()) {
+            zip.start_file(&part.name, stored)?;
+            zip.write_all(part.text.as_bytes())?;
+        } else if file.name().contains("/media/") {
             zip.start_file(file.name(), stored)?;
         } else {
             zip.raw_copy_file(file)?;

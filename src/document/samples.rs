@@ -83,7 +83,7 @@ pub fn xlsx(rows: &str, shared_strings: &str) -> Vec<u8> {
 }
 
 /// An HWPX of this body. Paragraph shape 1 is a heading, 2 and 3 are the levels of a numbered list, 4 is a bullet.
-/// Style 1 is a heading.
+/// Style 1 is a heading, and character shape 1 is raised.
 pub fn hwpx(body: &str) -> Vec<u8> {
     zip(&[
         (
@@ -98,7 +98,7 @@ pub fn hwpx(body: &str) -> Vec<u8> {
              <paraPr id='1'><heading type='OUTLINE' level='1'/></paraPr>\
              <paraPr id='2'><heading type='NUMBER' idRef='1' level='0'/></paraPr>\
              <paraPr id='3'><heading type='NUMBER' idRef='1' level='1'/></paraPr>\
-             <paraPr id='4'><heading type='BULLET' level='2'/></paraPr><style id='1' name='heading 3'/></head>",
+             <paraPr id='4'><heading type='BULLET' level='2'/></paraPr><charPr id='1'><supscript/></charPr><style id='1' name='heading 3'/></head>",
         ),
         ("Contents/section0.xml", &format!("<sec xmlns='http://www.hancom.co.kr/hwpml/2011/paragraph'>{body}</sec>")),
     ])

@@ -149,6 +149,26 @@ fn hwpx_cells_keep_their_place_beside_merged_ones() {
 }
 
 #[test]
+fn an_exponent_does_not_join_its_base() {
+    let runs = |space: &str| {
+        let run = |shift, text| format!("<r><rPr><vertAlign {space}val='{shift}'/></rPr><t>{text}</t></r>");
+        run("baseline", "10") + &run("superscript", "-3") + "<r><t>g/2H</t></r>" + &run("subscript", "2")
+    };
+    let slide = "10</a:t></a:r><a:r><a:rPr baseline='30000'/><a:t>-3</a:t></a:r><a:r><a:t>g/2H</a:t></a:r>\
+        <a:r><a:rPr baseline='-25000'/><a:t>2";
+    let hangul = "<p><run><t>10</t></run><run charPrIDRef='1'><t>-3</t></run><run><t>g/2H₂</t></run></p>";
+    for (format, bytes) in [
+        (Format::Docx, samples::docx(&format!("<p>{}</p>", runs("w:")))),
+        (Format::Xlsx, samples::xlsx("<row><c t='s'><v>0</v></c></row>", &format!("<si>{}</si>", runs("")))),
+        (Format::Pptx, samples::pptx(slide)),
+        (Format::Hwpx, samples::hwpx(hangul)),
+    ] {
+        let markdown = to_markdown(format, &bytes).unwrap();
+        assert!(markdown.contains("10⁻³g/2H₂"), "{markdown}");
+    }
+}
+
+#[test]
 fn a_password_is_named() {
     let mut office = OLE_SIGNATURE.to_vec();
     office.extend("EncryptedPackage".encode_utf16().flat_map(u16::to_le_bytes));

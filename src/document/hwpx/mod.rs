@@ -7,12 +7,14 @@ mod equation;
 mod outline;
 mod symbols;
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use roxmltree::Node;
 
 use self::outline::{Outline, Role};
 use super::Fault;
+use super::baseline::Baseline;
 use super::markdown::{self, Cell};
 use super::package::{self, Package};
 
@@ -23,8 +25,9 @@ pub(super) fn convert(bytes: &[u8]) -> Result<String, Fault> {
     if package.has(MANIFEST) && package.part(MANIFEST)?.text.contains("encryption-data") {
         return Err(Fault::Password);
     }
-    let outline = Outline::of(&package.part("Contents/header.xml")?.parse()?);
-    let mut reader = Reader { outline, notes: Vec::new() };
+    let header = package.part("Contents/header.xml")?;
+    let header = header.parse()?;
+    let mut reader = Reader { outline: Outline::of(&header), baselines: baselines(header.root()), notes: Vec::new() };
     let mut blocks = Vec::new();
     for name in sections(&mut package)? {
         reader.blocks(package.part(&name)?.parse()?.root_element(), &mut blocks)?;
@@ -62,6 +65,19 @@ fn sections(package: &mut Package) -> Result<Vec<String>, Fault> {
     if names.is_empty() { Err(contents.damaged("it lists no section")) } else { Ok(names) }
 }
 
+/// The character shapes that are raised or lowered, by id.
+fn baselines(header: Node) -> HashMap<String, Baseline> {
+    let shapes = package::descendants(header, "charPr").filter_map(|shape| {
+        let baseline = shape.children().find_map(|property| match property.tag_name().name() {
+            "supscript" => Some(Baseline::Raised),
+            "subscript" => Some(Baseline::Lowered),
+            _ => None,
+        })?;
+        Some((shape.attribute("id")?.to_owned(), baseline))
+    });
+    shapes.collect()
+}
+
 enum Block {
     /// Escaped text, never empty.
     Line(Role, String),
@@ -71,6 +87,7 @@ enum Block {
 
 struct Reader {
     outline: Outline,
+    baselines: HashMap<String, Baseline>,
     notes: Vec<String>,
 }
 
@@ -115,7 +132,10 @@ impl Reader {
     fn inlines(&mut self, node: Node, paragraph: &mut Paragraph) -> Result<(), Fault> {
         for child in content(node) {
             match child.tag_name().name() {
-                "t" => push_run(child, paragraph),
+                "t" => {
+                    let baseline = node.attribute("charPrIDRef").and_then(|id| self.baselines.get(id));
+                    push_run(child, baseline.copied().unwrap_or(Baseline::Normal), paragraph);
+                }
                 "compose" => paragraph.pending.push_str(child.attribute("composeText").unwrap_or_default()),
                 "mainText" => paragraph.pending.push_str(child.text().unwrap_or_default()),
                 "autoNum" if matches!(child.attribute("numType"), Some("PICTURE" | "TABLE" | "EQUATION")) => {
@@ -191,7 +211,7 @@ fn content<'a, 'x>(node: Node<'a, 'x>) -> impl Iterator<Item = Node<'a, 'x>> {
     node.children().filter(Node::is_element).take(if node.tag_name().name() == "switch" { 1 } else { usize::MAX })
 }
 
-fn push_run(run: Node, paragraph: &mut Paragraph) {
+fn push_run(run: Node, baseline: Baseline, paragraph: &mut Paragraph) {
     for piece in run.children() {
         let text = match piece.tag_name().name() {
             _ if piece.is_text() => piece.text().unwrap_or_default(),
@@ -205,7 +225,7 @@ fn push_run(run: Node, paragraph: &mut Paragraph) {
             _ => "",
         };
         if !paragraph.in_deletion {
-            paragraph.pending.push_str(text);
+            paragraph.pending.push_str(&baseline.apply(text));
         }
     }
 }

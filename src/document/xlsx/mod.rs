@@ -15,6 +15,7 @@ use quick_xml::events::{BytesStart, Event};
 
 use self::number::{Epoch, NumberFormat};
 use super::Fault;
+use super::baseline::Baseline;
 use super::markdown::{self, Cell};
 use super::package::{self, Package, Part};
 
@@ -229,10 +230,16 @@ fn text<'a>(reader: &mut Reader<&'a [u8]>) -> Parsed<Cow<'a, str>> {
 
 /// Reads to the end of a string made of runs, without the phonetic guide that Japanese input adds.
 fn rich_text(reader: &mut Reader<&[u8]>) -> Parsed<String> {
-    let mut string = String::new();
+    let (mut string, mut baseline) = (String::new(), Baseline::Normal);
     while let Some(tag) = next_child(reader)? {
         match tag.local_name().as_ref() {
-            b"t" => string.push_str(&text(reader)?),
+            b"t" => string.push_str(&baseline.apply(&text(reader)?)),
+            b"rPr" => {
+                while let Some(property) = next_child(reader)? {
+                    baseline = Baseline::set_by(&property).unwrap_or(baseline);
+                    reader.read_to_end(property.name())?;
+                }
+            }
             b"r" => string.push_str(&rich_text(reader)?),
             _ => _ = reader.read_to_end(tag.name())?,
         }

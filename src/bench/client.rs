@@ -3,6 +3,7 @@
 //! It speaks the generation with a handshake, which every server and most clients do.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -73,12 +74,15 @@ impl Request {
         Self::new("initialize", json!({"protocolVersion": PROTOCOL_VERSION, "capabilities": {}, "clientInfo": client}))
     }
 
+    pub fn ping() -> Self {
+        Self::new("ping", json!({}))
+    }
+
     pub fn call(call: &Call) -> Self {
         Self::new("tools/call", json!({"name": call.tool, "arguments": call.arguments}))
     }
 
     fn new(method: &str, parameters: Value) -> Self {
-        use std::sync::atomic::{AtomicU64, Ordering};
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         // The id comes last, where the TypeScript clients put it.

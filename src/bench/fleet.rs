@@ -37,6 +37,7 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn open(endpoint: &Endpoint, active: usize, idle: usize) -> Result<Self> {
+        allow_many_connections();
         let mut client = HttpClient::open(endpoint)?;
         let catalog = client.catalog()?;
         let has_files = catalog.takes("write", "content");
@@ -127,6 +128,10 @@ impl<'a> Run<'a> {
 
 impl Trial for Run<'_> {
     fn round(&mut self, budget: Budget, samples: &mut Samples) -> Result<()> {
+        // Connects before the clock starts. A session that is turned away here is counted when it tries again.
+        self.runtime.block_on(stream::iter(&mut *self.sessions).for_each_concurrent(SETUP_WINDOW, async |session| {
+            let _ = session.exchange(&Request::ping()).await;
+        }));
         let (cx, call, first, size, start) =
             (&self.cx, self.workload.call, self.made, self.sessions.len(), Instant::now());
         let member = async |(index, session): (usize, &mut Session)| {
@@ -165,6 +170,16 @@ impl Trial for Run<'_> {
             }
             Ok(())
         })
+    }
+}
+
+/// Lifts the limit on open files, which is often 1,024, as far as the system lets a process do.
+fn allow_many_connections() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     }
 }
 

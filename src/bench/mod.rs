@@ -189,7 +189,7 @@ fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
 
 fn conditions(options: &Options) -> Vec<String> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut conditions = vec![format!("{cores} cores"), format!("{} rounds", options.pace().rounds)];
+    let mut conditions = vec![format!("cores: {cores}"), format!("rounds: {}", options.pace().rounds)];
     conditions.extend((options.scale != 1.0).then(|| format!("all sizes times {}", options.scale)));
     conditions.extend(cfg!(debug_assertions).then(|| "A DEBUG BUILD".into()));
     conditions

@@ -121,7 +121,12 @@ impl Report {
             let mut cells = vec![row.workload.to_owned(), row.place.to_owned()];
             for (server, outcome) in row.outcomes.iter().enumerate() {
                 cells.extend(outcome.cells(row.metric));
-                cells.extend(server.checked_sub(1).map(|peer| row.ratios[peer].map(times).unwrap_or_default()));
+                if server > 0 {
+                    let mark = if row.has_lower_p99(outcome) { "* " } else { "" };
+                    cells.push(
+                        row.ratios[server - 1].map(|ratio| format!("{mark}{}", times(ratio))).unwrap_or_default(),
+                    );
+                }
             }
             cells
         };
@@ -130,6 +135,9 @@ impl Report {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
+        if self.rows.iter().any(|row| row.outcomes.iter().any(|peer| row.has_lower_p99(peer))) {
+            notes.push("Where a ratio has a `*`, the peer has the lower p99.".into());
+        }
         for row in &self.rows {
             for (server, outcome) in self.servers.iter().zip(&row.outcomes) {
                 let mut note = |text| notes.push(format!("{} ({}), {server}: {text}", row.workload, row.place));
@@ -142,11 +150,6 @@ impl Report {
                         }
                         if figures.refused > 0 {
                             note(format!("{} calls were refused as too many", figures.refused));
-                        }
-                        if row.metric != Metric::Bytes
-                            && row.outcomes[0].figures().is_some_and(|ours| ours.p99 > figures.p99)
-                        {
-                            note("the peer has the lower p99".into());
                         }
                     }
                 }
@@ -187,6 +190,13 @@ impl Display for Report {
             writeln!(f, "\n- {}", notes.join("\n- "))?;
         }
         Ok(())
+    }
+}
+
+impl Row {
+    fn has_lower_p99(&self, peer: &Outcome) -> bool {
+        let both = self.outcomes[0].figures().zip(peer.figures());
+        self.metric != Metric::Bytes && both.is_some_and(|(ours, theirs)| theirs.p99 < ours.p99)
     }
 }
 

@@ -6,10 +6,11 @@ mod faults;
 mod history;
 mod traffic;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::{self, Display};
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ pub use self::faults::Fault;
 use self::faults::Target;
 use self::history::{Action, Event, Seen, Verdict};
 use self::traffic::{Script, Traffic, interpret};
-use super::call::{Answer, excerpt};
+use super::call::{Answer, Call, excerpt};
 use super::client::Client;
 use super::http::{Endpoint, HttpClient, Unreachable, unused_store};
 use super::proxy::Proxy;
@@ -52,6 +53,8 @@ pub struct Findings {
     faults: BTreeMap<Fault, u32>,
     #[serde(flatten)]
     verdict: Verdict,
+    /// Reads that got a file with no round trip to PostgreSQL. Only a run through the proxy can tell.
+    leased_reads: Option<u64>,
     /// How often each error code was answered, other than `ENOENT` and `EEXIST`, with one example.
     errors: BTreeMap<String, (u64, String)>,
     /// Why `mcp-vfs check` failed.
@@ -90,6 +93,7 @@ pub fn run(servers: &Servers, options: &Options) -> Result<Findings> {
         seconds,
         faults,
         verdict,
+        leased_reads: cluster.targets[0].proxy.as_ref().map(|_| cluster.leased_reads.load(SeqCst)),
         errors: cluster.errors.into_inner(),
         was_checked: check.is_some(),
         check_failure: check.and_then(Result::err).map(|error| format!("{error:#}")),
@@ -105,6 +109,7 @@ struct Cluster<'a> {
     site: Option<Site>,
     traffic: Traffic,
     operations: AtomicU64,
+    leased_reads: AtomicU64,
     errors: Mutex<BTreeMap<String, (u64, String)>>,
     is_over: AtomicBool,
     progress: ProgressBar,
@@ -116,7 +121,7 @@ impl<'a> Cluster<'a> {
         let mut site = None;
         if let Servers::Started(server) = servers {
             let site = site.insert(Site::new(&server.launch)?);
-            site.start_first()?.check(&super::call::Call::new("stores", serde_json::json!({})))?;
+            site.start_first()?.check(&Call::new("stores", serde_json::json!({})))?;
             if matches!(server.launch.storage, Storage::Postgres(_)) && (options.faults > 0 || options.rtt.is_some()) {
                 for target in &mut targets {
                     let (proxy, _) = target.proxy.insert(Proxy::in_front_of(site.database.url())?);
@@ -131,6 +136,7 @@ impl<'a> Cluster<'a> {
             site,
             traffic: Traffic::new(unused_store(), options.processes.into()),
             operations: AtomicU64::new(0),
+            leased_reads: AtomicU64::new(0),
             errors: Mutex::default(),
             is_over: AtomicBool::new(false),
             progress: ProgressBar::new(options.operations),
@@ -220,20 +226,29 @@ struct Worker<'a> {
     client: u32,
     connection: Option<Box<dyn Client>>,
     last_served: Instant,
+    /// Most reads see what another saw, and a history of millions holds each text once.
+    contents: HashSet<Arc<str>>,
 }
 
 impl<'a> Worker<'a> {
     fn new(cluster: &'a Cluster, client: u32) -> Self {
-        Self { cluster, client, connection: None, last_served: Instant::now() }
+        Self { cluster, client, connection: None, last_served: Instant::now(), contents: HashSet::new() }
     }
 
     fn perform(&mut self, pair: u64, action: Action) -> Result<Event> {
-        let Cluster { traffic, operations, errors, .. } = self.cluster;
+        let Cluster { traffic, targets, operations, leased_reads, errors, .. } = self.cluster;
+        let proxy = targets[self.client as usize].proxy.as_ref();
         let call = traffic.call(pair, &action);
-        let sent = traffic.now();
+        let round_trips = || proxy.map(|(proxy, _)| proxy.round_trips());
+        let (round_trips_before, sent) = (round_trips(), traffic.now());
         let answer = self.ask(&call)?;
         let answered = traffic.now();
-        let seen = interpret(&action, &answer)?;
+        let mut seen = interpret(&action, &answer)?;
+        if let Seen::Content(content) = &mut seen {
+            self.contents.insert(content.clone());
+            *content = self.contents.get(content).unwrap_or(content).clone();
+            leased_reads.fetch_add((round_trips() == round_trips_before).into(), SeqCst);
+        }
         operations.fetch_add(1, SeqCst);
         match (&seen, answer) {
             (Seen::Refused | Seen::Unknown, Answer::Error(text)) => {
@@ -251,7 +266,7 @@ impl<'a> Worker<'a> {
     }
 
     /// A call that a fault left without an answer is given the error that says as much.
-    fn ask(&mut self, call: &super::call::Call) -> Result<Answer> {
+    fn ask(&mut self, call: &Call) -> Result<Answer> {
         interrupt::check()?;
         let target = &self.cluster.targets[self.client as usize];
         let is_remote = matches!(self.cluster.servers, Servers::Remote(_));
@@ -324,6 +339,9 @@ impl Display for Findings {
         )?;
         for (count, example) in self.errors.values() {
             writeln!(f, "  {count} like {example}")?;
+        }
+        if let Some(reads) = self.leased_reads {
+            writeln!(f, "{reads} reads got a file with no round trip to the database")?;
         }
         let kinds: String = self.faults.iter().map(|(&fault, count)| format!(", {count} {}", name(fault))).collect();
         writeln!(f, "{} faults{kinds}", self.faults.values().sum::<u32>())?;

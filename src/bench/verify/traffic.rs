@@ -17,18 +17,22 @@ use crate::bench::call::{Answer, Call, excerpt};
 /// Every token starts with this, so the proxy can tell a request that carries a write.
 pub const TOKEN_START: &str = "token-";
 
+const ROOT: &str = "/pairs";
+
 const SCRAMBLE_MS: u128 = 1200;
 const LULL_MS: u128 = 1400;
 const INTRUSION_MS: u128 = 300;
 const CYCLE_MS: u128 = SCRAMBLE_MS + LULL_MS + INTRUSION_MS;
 /// Outside the scramble, so that reads from memory do not use up the run's operations.
-const READ_PAUSE: Duration = Duration::from_micros(500);
+const READ_PAUSE: Duration = Duration::from_millis(1);
 
 /// How many pairs are in use at a time: few, so that calls collide. The first is only appended to.
 const LIVE_PAIRS: u64 = 4;
 /// The live pairs are retired when this worn. The checker's memory is quadratic in a pair's calls, and its time
 /// exponential in those whose outcome is unknown.
-const MAX_WEAR: u64 = 3000;
+const MAX_WEAR: u64 = 24_000;
+const WEAR_OF_QUIET_CALL: u64 = 1;
+const WEAR_OF_SCRAMBLE: u64 = 10;
 const WEAR_OF_UNKNOWN: u64 = MAX_WEAR / 8;
 
 pub struct Traffic {
@@ -72,9 +76,10 @@ impl Traffic {
         let (cycle, within) = ((elapsed / CYCLE_MS) as u32, elapsed % CYCLE_MS);
         let is_turn = |offset: u32| (cycle / 2 + offset) % self.clients == script.client;
         let write_percent = if within < SCRAMBLE_MS {
-            self.wear.fetch_add(1, Relaxed);
+            self.wear.fetch_add(WEAR_OF_SCRAMBLE, Relaxed);
             50
         } else {
+            self.wear.fetch_add(WEAR_OF_QUIET_CALL, Relaxed);
             std::thread::sleep(READ_PAUSE);
             match within < SCRAMBLE_MS + LULL_MS {
                 true if cycle % 2 == 1 && is_turn(0) => 5,
@@ -123,8 +128,6 @@ impl Traffic {
         Call::new("rm", json!({"store": self.store, "path": ROOT}))
     }
 }
-
-const ROOT: &str = "/pairs";
 
 /// What an answer says about an action.
 pub fn interpret(action: &Action, answer: &Answer) -> Result<Seen> {

@@ -15,9 +15,12 @@ use regex::Regex;
 use super::call::sorted;
 
 /// The start of a word that only the planted lines hold.
-pub const RARE_LITERAL: &str = "zebra_quokka_";
+pub const LONG_RARE_LITERAL: &str = "zebra_quokka_";
+/// A part of it. PostgreSQL's planner may take a trigram index for a short literal and a full scan for a long one, so
+/// either alone would misjudge a server that leaves the choice to it.
+pub const RARE_LITERAL: &str = "quokka";
 /// The extension of the planted files.
-pub const RARE_EXTENSION: &str = "quokka";
+pub const RARE_EXTENSION: &str = "planted";
 pub const PLANTED_FILES: usize = 5;
 
 const GENERATED_FILES: usize = 1800;
@@ -37,7 +40,7 @@ impl Corpus {
         let mut writer = Writer::new(seed);
         let files = (0..(GENERATED_FILES as f64 * scale).ceil() as usize).map(|n| {
             // Many small files and a few large ones, as in a real project.
-            let bytes = (500.0 * 150f64.powf(writer.rng.f64())) as usize;
+            let bytes = (530.0 * 150f64.powf(writer.rng.f64())) as usize;
             let extension = if n % 20 == 0 { "md" } else { "rs" };
             let path = format!("/package{}/module{}/{}_{n}.{extension}", n % 11, n / 200, writer.word());
             (path, writer.source(bytes).into())
@@ -73,7 +76,7 @@ impl Corpus {
         Ok(Self::new(copies.take((found.len() as f64 * scale).ceil() as usize).collect()))
     }
 
-    /// Plants a few files, so that every search has hits in any tree, and the rare ones as many at any scale.
+    /// Plants a few lines and files, so that every search has hits in any tree, and the rare ones as many at any scale.
     fn new(mut files: BTreeMap<String, Arc<str>>) -> Self {
         let mut sizes: BTreeMap<&str, usize> = BTreeMap::new();
         for (path, text) in &files {
@@ -84,8 +87,15 @@ impl Corpus {
         let tenth = files.values().map(|text| text.len()).sum::<usize>() / 10;
         let nearest = sizes.into_iter().min_by_key(|(_, bytes)| bytes.abs_diff(tenth));
         let directory = nearest.map_or("/planted", |(path, _)| path).to_owned();
+        // The rare word goes into ordinary files, since a hit costs as much as the file that it is in.
         for n in 0..PLANTED_FILES {
-            let text = format!("// TODO: part QZX204{n}ab\nlet {RARE_LITERAL}{n} = 1;\nreturn PlantedError;\n");
+            let index = (2 * n + 1) * files.len() / (2 * PLANTED_FILES);
+            if let Some(text) = files.values_mut().nth(index) {
+                *text = format!("{text}\nlet {LONG_RARE_LITERAL}{n} = 1;\n").into();
+            }
+        }
+        for n in 0..PLANTED_FILES {
+            let text = format!("// TODO: part QZX204{n}ab\nreturn PlantedError;\n");
             files.insert(format!("{directory}/planted{n}.{RARE_EXTENSION}"), text.into());
         }
         Self { files, directory, matches: Mutex::default() }

@@ -13,7 +13,7 @@ use super::Shape::{Memory, Pass, Serial, Start};
 use super::fixture::{MEDIUM_FILE, SMALL_FILE};
 use super::{Context, KB, Place, Workload, row};
 use crate::bench::call::{Call, Expect, sorted};
-use crate::bench::corpus::{PLANTED_FILES, RARE_EXTENSION, RARE_LITERAL};
+use crate::bench::corpus::{LONG_RARE_LITERAL, PLANTED_FILES, RARE_EXTENSION};
 
 const DISK: &[Place] = &[Place::Host];
 
@@ -40,10 +40,13 @@ pub static HOST: &[Workload] = &[
             .expect(Expect::Finds { pattern: &NUMBERED_NAME, sorted: names })
     }),
     row("search contents", Tree, DISK, Serial, |cx, _| {
-        let words = sorted((0..PLANTED_FILES).map(|n| format!("{RARE_LITERAL}{n}")));
+        let words = sorted((0..PLANTED_FILES).map(|n| format!("{LONG_RARE_LITERAL}{n}")));
         cx.first_offered(
-            [Call::new("search_files_content", json!({"path": cx.root, "pattern": "**/*", "query": RARE_LITERAL}))],
-            Call::new("search_within_files", json!({"path": cx.root, "substring": RARE_LITERAL, "depth": 50})),
+            [Call::new(
+                "search_files_content",
+                json!({"path": cx.root, "pattern": "**/*", "query": LONG_RARE_LITERAL}),
+            )],
+            Call::new("search_within_files", json!({"path": cx.root, "substring": LONG_RARE_LITERAL, "depth": 50})),
         )
         .expect(Expect::Finds { pattern: &RARE_WORD, sorted: words })
     }),
@@ -55,7 +58,7 @@ pub static HOST: &[Workload] = &[
 ];
 
 static NUMBERED_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"(entry-|planted)[0-9]+\.[a-z]+"));
-static RARE_WORD: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{RARE_LITERAL}[0-9]")));
+static RARE_WORD: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{LONG_RARE_LITERAL}[0-9]")));
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the harness's patterns are valid")

@@ -11,7 +11,7 @@ use super::fixture::{
 };
 use super::{Context, KB, Place, Workload, row};
 use crate::bench::call::{Call, Expect, sorted};
-use crate::bench::corpus::RARE_LITERAL;
+use crate::bench::corpus::{LONG_RARE_LITERAL, RARE_LITERAL};
 
 const STORE: &[Place] = &[Place::Store];
 const BOTH: &[Place] = &[Place::Session, Place::Store];
@@ -72,6 +72,7 @@ pub static NAMESPACE: &[Workload] = &[
         cx.glob("/**/*.md", cx.corpus().files.keys().filter(|path| path.ends_with(".md")))
     }),
     row("grep: rare literal", Tree, ALL, Serial, |cx, _| cx.grep_tree(RARE_LITERAL, "")),
+    row("grep: long rare literal", Tree, ALL, Serial, |cx, _| cx.grep_tree(LONG_RARE_LITERAL, "")),
     row("grep: regex with a literal", Tree, ALL, Serial, |cx, _| cx.grep_tree(r"return\s+\w+Error", "")),
     row("grep: no literal", Tree, ALL, Serial, |cx, _| cx.grep_tree("[A-Z]{3}[0-9]{4}[a-z]{2}", "")),
     row("grep: in one directory", Tree, ALL, Serial, |cx, _| cx.grep_tree("TODO|FIXME", &cx.corpus().directory)),

@@ -60,12 +60,11 @@ impl Server {
     }
 
     pub fn describe(&self) -> String {
-        let storage = match self.launch.storage {
-            Storage::Postgres(_) => "PostgreSQL",
-            Storage::Sqlite => "SQLite",
-            Storage::Host => "a host directory",
-        };
-        format!("{} on {storage}", self.name)
+        match self.launch.storage {
+            Storage::Postgres(_) => format!("{} on PostgreSQL", self.name),
+            Storage::Sqlite => format!("{} on SQLite", self.name),
+            Storage::Host => self.name.clone(),
+        }
     }
 }
 

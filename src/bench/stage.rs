@@ -120,7 +120,7 @@ impl<'a> Stage<'a> {
         fixture.write_to(&self.cx.root, &self.cx)?;
         if fixture == Fixture::Documents {
             let names = self.cx.inputs.documents.iter().filter_map(|path| path.file_name()?.to_str());
-            let mut converts = |name: &&str| !matches!(self.client.ask(&self.cx.convert(name)), Ok(Answer::Error(_)));
+            let mut converts = |name: &&str| self.client.check(&self.cx.convert(name)).is_ok();
             self.cx.inputs.readable_documents.get_or_init(|| names.filter(&mut converts).map(str::to_owned).collect());
         }
         Ok(())

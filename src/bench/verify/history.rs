@@ -127,6 +127,12 @@ impl Verdict {
 }
 
 fn check(events: &[&Event]) -> CheckResult {
+    let mut contents = Contents::default();
+    for event in events {
+        if let Seen::Content(text) = &event.seen {
+            contents.add(text);
+        }
+    }
     // A refused call is left out, so that any trace of it is a violation. A read without an answer says nothing.
     let matters = |event: &&&Event| {
         !matches!((&event.action, &event.seen), (_, Seen::Refused) | (Action::Read(_), Seen::Unknown))
@@ -136,10 +142,56 @@ fn check(events: &[&Event]) -> CheckResult {
         call_time: event.sent,
         // Taking effect after everything else is the same as never taking effect.
         return_time: if event.seen == Seen::Unknown { i64::MAX } else { event.answered },
-        op: (event.action.clone(), event.seen.clone()),
+        op: contents.step(event),
         metadata: None,
     };
     check_operations_timeout(&events.iter().filter(matters).map(operation).collect::<Vec<_>>(), MAX_CHECK_TIME)
+}
+
+/// A file's content, as a number. Only what some read saw, or saw the start of, needs a number of its own.
+type ContentId = usize;
+const EMPTY: ContentId = 0;
+/// All other contents. No answer tells them apart, which spares the checker from trying their writes in every order.
+const UNSEEN: ContentId = usize::MAX;
+
+/// The contents that a pair's reads saw, and how each grew from a shorter one.
+#[derive(Default)]
+struct Contents<'a> {
+    whole: HashMap<&'a str, ContentId>,
+    grown: HashMap<(ContentId, &'a str), ContentId>,
+    /// For each token, the content before and after it. One that was seen in two places keeps the first, and so the
+    /// read that saw the second cannot be explained.
+    steps: HashMap<&'a str, (ContentId, ContentId)>,
+}
+
+impl<'a> Contents<'a> {
+    fn add(&mut self, text: &'a str) {
+        self.whole.entry(text).or_insert_with(|| {
+            text.split_inclusive(TOKEN_END).fold(EMPTY, |before, token| {
+                let unused = self.grown.len() + 1;
+                let after = *self.grown.entry((before, token)).or_insert(unused);
+                self.steps.entry(token).or_insert((before, after));
+                after
+            })
+        });
+    }
+
+    fn step(&self, event: &Event) -> Step {
+        let growth = match (&event.action, &event.seen) {
+            (Action::Write(_, token) | Action::Append(_, token), _) => self.steps.get(&**token).copied(),
+            (_, Seen::Content(text)) => self.whole.get(&**text).map(|&content| (content, content)),
+            _ => None,
+        };
+        Step { action: event.action.clone(), seen: event.seen.clone(), growth }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    action: Action,
+    seen: Seen,
+    /// The file's content before and after, where reads show it.
+    growth: Option<(ContentId, ContentId)>,
 }
 
 /// Two files, used by one caller at a time.
@@ -147,24 +199,25 @@ fn check(events: &[&Event]) -> CheckResult {
 struct Pair;
 
 impl Model for Pair {
-    type State = [Option<Arc<str>>; 2];
-    type Op = (Action, Seen);
+    type State = [Option<ContentId>; 2];
+    type Op = Step;
     type Metadata = ();
 
     fn init() -> Self::State {
         [None, None]
     }
 
-    fn step(files: &Self::State, (action, seen): &Self::Op) -> (bool, Self::State) {
-        let mut files = files.clone();
+    fn step(files: &Self::State, Step { action, seen, growth }: &Step) -> (bool, Self::State) {
+        let mut files = *files;
         let right = match *action {
-            Action::Read(slot) => files[slot].clone().map_or(Seen::Missing, Seen::Content),
-            Action::Write(slot, ref token) => {
-                files[slot] = Some(token.clone());
-                Seen::Done
-            }
-            Action::Append(slot, ref token) => {
-                files[slot] = Some([files[slot].as_deref().unwrap_or_default(), token].concat().into());
+            Action::Read(slot) if files[slot].is_none() => Seen::Missing,
+            Action::Read(slot) => return (files[slot] == growth.map(|(content, _)| content), files),
+            Action::Write(slot, _) | Action::Append(slot, _) => {
+                let base = files[slot].filter(|_| matches!(action, Action::Append(..))).unwrap_or(EMPTY);
+                if growth.is_some_and(|(before, _)| before != base) {
+                    return (false, files);
+                }
+                files[slot] = Some(growth.map_or(UNSEEN, |(_, after)| after));
                 Seen::Done
             }
             Action::Remove(slot) => files[slot].take().map_or(Seen::Missing, |_| Seen::Done),

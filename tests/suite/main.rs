@@ -8,4 +8,5 @@
 #[macro_use]
 mod support;
 
+mod bench;
 mod documents;

@@ -17,7 +17,7 @@ pub enum Error {
     IsDirectory(String),
     #[error("ENOTDIR: {0} is a file, where a directory is needed; choose another path")]
     NotDirectory(String),
-    #[error("ENOTEMPTY: {0} is not empty; pass recursive to remove all it holds")]
+    #[error("ENOTEMPTY: {0} is not empty; remove it with all that it holds, or empty it first")]
     NotEmpty(String),
     #[error("EINVAL: {0}")]
     Invalid(String),
@@ -41,6 +41,24 @@ pub enum Error {
     TimedOut(String),
     #[error("EIO: {0}")]
     Io(String),
-    #[error("EUNKNOWN: the write may or may not have been committed ({0}); read before you repeat it")]
+    #[error("EUNKNOWN: the write may or may not have been committed, since {0}; read before you repeat it")]
     Unknown(String),
+    /// The error of one operation of a batch, counted from 1.
+    #[error("{1} (operation {0}; none was applied)")]
+    InOperation(usize, Box<Error>),
+    /// The work would stall the reactor. It is run again on a thread that may block, so no caller sees this.
+    #[error("EBUSY: the call needs a thread of its own; try again")]
+    WouldBlock,
+    /// A snapshot outlived a body that it names. The work is run again on a new snapshot.
+    #[error("ESTALE: the content was pruned while it was being read; try again")]
+    Pruned,
+}
+
+impl Error {
+    /// This failure as the reason why nobody knows whether a write was committed.
+    pub fn as_unknown(&self) -> Self {
+        let text = self.to_string();
+        let cause = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
+        Self::Unknown(cause.rsplit_once("; ").map_or(cause, |(cause, _advice)| cause).to_owned())
+    }
 }

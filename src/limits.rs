@@ -1,0 +1,65 @@
+//! What bounds a server. Every limit can be set in the `[limits]` table of the config file.
+
+use serde::Deserialize;
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+const GIB: u64 = 1024 * MIB;
+
+/// The limits of one process. `config/example.toml` says what each one bounds.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub max_path_chars: usize,
+    pub max_path_levels: usize,
+    pub max_name_bytes: usize,
+    pub max_content_bytes: u64,
+    pub max_file_bytes: u64,
+    pub max_change_bytes: u64,
+    pub max_result_bytes: usize,
+    pub max_listing_bytes: usize,
+    pub max_pattern_chars: usize,
+    pub max_entries: u64,
+    pub max_document_bytes: u64,
+    pub body_cache_bytes: u64,
+    pub tree_cache_bytes: u64,
+    pub history_seconds: u64,
+    pub history_bytes: u64,
+    pub database_timeout_seconds: u64,
+    pub search_timeout_seconds: u64,
+    /// Unset, it is 3 on stdio and 16 over HTTP.
+    pub max_connections: Option<usize>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_path_chars: 4096,
+            max_path_levels: 50,
+            max_name_bytes: 1024,
+            max_content_bytes: 10 * MIB,
+            max_file_bytes: GIB,
+            max_change_bytes: 256 * MIB,
+            // Common clients drop the connection at 10 MiB; the rest is room for the envelope.
+            max_result_bytes: (10 * MIB - 32 * KIB) as usize,
+            max_listing_bytes: (64 * KIB) as usize,
+            max_pattern_chars: 4096,
+            max_entries: 1_000_000,
+            max_document_bytes: 100 * MIB,
+            body_cache_bytes: 256 * MIB,
+            tree_cache_bytes: 256 * MIB,
+            history_seconds: 30 * 24 * 60 * 60,
+            history_bytes: GIB,
+            database_timeout_seconds: 10,
+            search_timeout_seconds: 120,
+            max_connections: None,
+        }
+    }
+}
+
+impl Limits {
+    /// The longest request that can hold the largest content, escaped as JSON at its worst.
+    pub fn max_request_bytes(&self) -> usize {
+        usize::try_from(self.max_content_bytes.saturating_mul(6).saturating_add(MIB)).unwrap_or(usize::MAX)
+    }
+}

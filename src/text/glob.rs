@@ -1,0 +1,188 @@
+//! The one meaning of a glob, in every tool and on every volume.
+//!
+//! A pattern without a slash matches a name at any depth; one with a slash starts at the root.
+
+use std::sync::{Arc, LazyLock};
+
+use globset::GlobBuilder;
+use moka::sync::Cache;
+use regex::{Regex, RegexBuilder};
+
+use super::as_typed;
+use crate::error::{Error, Result};
+
+const SPECIAL: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
+
+static COMPILED: LazyLock<Cache<(String, Case), Arc<Glob>>> = LazyLock::new(|| Cache::new(64));
+
+/// Whether upper and lower case differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Case {
+    Sensitive,
+    Ignored,
+}
+
+/// A compiled glob. It matches paths relative to the root, with no leading slash.
+#[derive(Debug)]
+pub struct Glob {
+    regex: Regex,
+    negated: bool,
+    rooted: bool,
+    /// What every matching path starts with, and what it ends with. They spare most paths the regex.
+    prefix: String,
+    suffix: String,
+}
+
+impl Glob {
+    /// Compiles `pattern`, or finds it among those compiled lately.
+    pub fn new(pattern: &str, case: Case) -> Result<Arc<Self>> {
+        COMPILED
+            .try_get_with((pattern.to_owned(), case), || Self::compile(&as_typed(pattern), case).map(Arc::new))
+            .map_err(Arc::unwrap_or_clone)
+    }
+
+    fn compile(pattern: &str, case: Case) -> Result<Self> {
+        let invalid = |why: &dyn std::fmt::Display| Error::Invalid(format!("the glob {pattern:?} is not valid: {why}"));
+        if has_extglob(pattern) {
+            return Err(invalid(&"groups such as @(a|b) are not supported; write {a,b}, or \\( for a parenthesis"));
+        }
+        let positive = pattern.strip_prefix('!').unwrap_or(pattern);
+        if positive.is_empty() {
+            return Err(invalid(&"it is empty; * matches every file"));
+        }
+        let rooted = positive.contains('/');
+        let names: Vec<&str> = positive.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        let body = if names.is_empty() { "**".to_owned() } else { names.join("/") };
+        let glob = GlobBuilder::new(&body)
+            .literal_separator(true)
+            .backslash_escape(true)
+            .empty_alternates(true)
+            .build()
+            .map_err(|error| invalid(error.kind()))?;
+        let regex = RegexBuilder::new(&on_characters(glob.regex()))
+            .dot_matches_new_line(true)
+            .case_insensitive(case == Case::Ignored)
+            .build()
+            .map_err(|_| invalid(&"it is too complex; split it"))?;
+        let literal = |part: Option<&str>| part.filter(|_| case == Case::Sensitive).unwrap_or_default().to_owned();
+        Ok(Self {
+            regex,
+            negated: positive.len() < pattern.len(),
+            rooted,
+            prefix: literal(body.split(SPECIAL).next().filter(|_| rooted)),
+            // `**/a` matches `a`, so the slash is not part of the suffix.
+            suffix: literal(body.rsplit(SPECIAL).next().map(|suffix| suffix.trim_start_matches('/'))),
+        })
+    }
+
+    /// Whether the pattern selects `path`.
+    pub fn matches(&self, path: &str) -> bool {
+        self.names(&as_typed(path)) != self.negated
+    }
+
+    /// Whether the pattern, as a filter, selects `path`: naming a directory covers all below it.
+    pub fn covers(&self, path: &str) -> bool {
+        let path = as_typed(path);
+        let named = self.names(&path) || path.match_indices('/').any(|(slash, _)| self.names(&path[..slash]));
+        named != self.negated
+    }
+
+    /// False only when nothing below `directory` can be selected.
+    pub fn reaches(&self, directory: &str) -> bool {
+        let directory = as_typed(directory);
+        self.negated
+            || directory.starts_with(&self.prefix)
+            || self.prefix.strip_prefix(&*directory).is_some_and(|rest| rest.starts_with('/'))
+    }
+
+    fn names(&self, path: &str) -> bool {
+        path.ends_with(&self.suffix)
+            && self.regex.is_match(if self.rooted { path } else { path.rsplit('/').next().unwrap_or(path) })
+    }
+}
+
+fn has_extglob(pattern: &str) -> bool {
+    let mut chars = pattern.chars().peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => drop(chars.next()),
+            '[' => drop(chars.find(|&c| c == ']')),
+            '?' | '*' | '+' | '@' | '!' if chars.peek() == Some(&'(') => return true,
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Rewrites globset's regex, which is on bytes, so that `?` and `[]` take one character and never a slash.
+fn on_characters(regex: &str) -> String {
+    let mut rest = regex.trim_start_matches("(?-u)").as_bytes();
+    let mut rewritten = Vec::with_capacity(rest.len());
+    loop {
+        rest = match rest {
+            [b'\\', b'x', high, low, rest @ ..] => {
+                let digit = |byte: &u8| char::from(*byte).to_digit(16).unwrap_or_default() as u8;
+                rewritten.push(digit(high) << 4 | digit(low));
+                rest
+            }
+            [b'\\', escaped, rest @ ..] => {
+                rewritten.extend([b'\\', *escaped]);
+                rest
+            }
+            [b']', rest @ ..] => {
+                rewritten.extend(b"]--/]");
+                rest
+            }
+            [b'[', rest @ ..] => {
+                rewritten.extend(b"[[");
+                rest
+            }
+            [byte, rest @ ..] => {
+                rewritten.push(*byte);
+                rest
+            }
+            [] => return String::from_utf8_lossy(&rewritten).into_owned(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs_select_what_the_manual_says() {
+        for (pattern, path, matches, covers) in [
+            ("*.md", "a/b/.c.md", true, true),
+            ("/*.md", "a/c.md", false, false),
+            ("src/*.rs", "src/a.rs", true, true),
+            ("src/*.rs", "src/x/a.rs", false, false),
+            ("./src/**/a.rs", "src/a.rs", true, true),
+            ("**/a.rs", "a.rs", true, true),
+            ("src", "x/src/a.rs", false, true),
+            ("src/", "src/a.rs", false, true),
+            ("/", "src/a.rs", true, true),
+            ("!*.md", "a.rs", true, true),
+            ("!vendor", "vendor/a.rs", true, false),
+            ("?.txt", "あ.txt", true, true),
+            ("[あい].txt", "い.txt", true, true),
+            ("/a[!x]b", "a/b", false, false),
+            ("a.{rs,md}", "a.md", true, true),
+            (r"\[id\].ts", "[id].ts", true, true),
+            (r"a\\x41", r"a\x41", true, true),
+            ("caf\u{e9} *", "cafe\u{301}\u{202f}1", true, true),
+        ] {
+            let glob = Glob::new(pattern, Case::Sensitive).unwrap();
+            assert_eq!((glob.matches(path), glob.covers(path)), (matches, covers), "{pattern} on {path}");
+            let reached = path.match_indices('/').all(|(slash, _)| glob.reaches(&path[..slash]));
+            assert!(reached || !covers, "{pattern} does not reach {path}");
+        }
+    }
+
+    #[test]
+    fn bad_globs_are_refused() {
+        for pattern in ["", "!", "+(a|b)", "!(a)", "[a", "{a", "a\\"] {
+            assert!(matches!(Glob::new(pattern, Case::Sensitive), Err(Error::Invalid(_))), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The one regex dialect of every search.
+//!
+//! A pattern is matched against each line without its ending. To be quick, a looser pattern first runs over many
+//! lines at once; the verdict is always that of the pattern as given.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use moka::sync::Cache;
+use regex_automata::Input;
+use regex_automata::meta::Regex;
+use regex_syntax::hir::{
+    Class, ClassBytes, ClassBytesRange, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look, Repetition,
+};
+
+use super::glob::Case;
+use super::trigram::Literals;
+use crate::error::{Error, Result};
+
+const MAX_COMPILED_BYTES: usize = 10 << 20;
+const MAX_BACKTRACKING_STEPS: usize = 1_000_000;
+
+static COMPILED: LazyLock<Cache<(String, Case), Arc<Pattern>>> = LazyLock::new(|| Cache::new(16));
+
+/// A compiled search pattern.
+#[derive(Debug)]
+pub struct Pattern {
+    engine: Engine,
+    literals: Option<Literals>,
+}
+
+#[derive(Debug)]
+enum Engine {
+    Automaton {
+        loose: Regex,
+        exact: Regex,
+    },
+    /// For look-around and back-references.
+    Backtracking(Box<fancy_regex::Regex>),
+}
+
+/// A line that matched.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// The line without its ending.
+    pub line: Range<usize>,
+    /// Where the first match starts, from the start of the line.
+    pub column: usize,
+    /// Where the following line starts.
+    pub next: usize,
+}
+
+impl Pattern {
+    /// Compiles a regex, or finds it among those compiled lately.
+    pub fn regex(source: &str, case: Case) -> Result<Arc<Self>> {
+        COMPILED
+            .try_get_with((source.to_owned(), case), || Self::compile(source, case).map(Arc::new))
+            .map_err(Arc::unwrap_or_clone)
+    }
+
+    /// A pattern that matches `text` itself.
+    pub fn literal(text: &str, case: Case) -> Result<Arc<Self>> {
+        Self::regex(&regex_syntax::escape(text), case)
+    }
+
+    fn compile(source: &str, case: Case) -> Result<Self> {
+        let Ok(hir) = regex_syntax::ParserBuilder::new().case_insensitive(case == Case::Ignored).build().parse(source)
+        else {
+            return Ok(Self { engine: Engine::Backtracking(Box::new(backtracking(source, case)?)), literals: None });
+        };
+        let build = |hir: &Hir| {
+            let config = Regex::config().nfa_size_limit(Some(MAX_COMPILED_BYTES)).utf8_empty(false);
+            Regex::builder().configure(config).build_from_hir(hir).map_err(|_| {
+                Error::Invalid("the pattern is too large once compiled; use smaller counts in {m,n}".to_owned())
+            })
+        };
+        let engine = Engine::Automaton { loose: build(&loosened(&hir))?, exact: build(&hir)? };
+        Ok(Self { engine, literals: Literals::required_by(&hir) })
+    }
+
+    /// What the index can look for, if the pattern requires anything.
+    pub fn literals(&self) -> Option<&Literals> {
+        self.literals.as_ref()
+    }
+
+    /// The first matching line of `lines` at or after `from`, which is the start of a line.
+    /// `proceed` is asked before each step whose cost the length of the text does not bound.
+    pub fn find(&self, lines: &[u8], mut from: usize, proceed: &dyn Fn() -> Result<()>) -> Result<Option<Hit>> {
+        while from < lines.len() {
+            let inside = match &self.engine {
+                Engine::Automaton { loose, .. } => {
+                    match loose.search_half(&Input::new(lines).range(from..).earliest(true)) {
+                        Some(found) => found.offset(),
+                        None => break,
+                    }
+                }
+                Engine::Backtracking(_) => from,
+            };
+            let start = memchr::memrchr(b'\n', &lines[from..inside]).map_or(from, |at| from + at + 1);
+            if start == lines.len() {
+                break;
+            }
+            let (line, next) = line_at(lines, start);
+            let column = match &self.engine {
+                Engine::Automaton { exact, .. } => exact.find(&lines[line.clone()]).map(|found| found.start()),
+                Engine::Backtracking(regex) => {
+                    proceed()?;
+                    let text = String::from_utf8_lossy(&lines[line.clone()]);
+                    regex.find(&*text).map_err(out_of_steps)?.map(|found| found.start())
+                }
+            };
+            if let Some(column) = column {
+                return Ok(Some(Hit { line, column, next }));
+            }
+            from = next;
+        }
+        Ok(None)
+    }
+}
+
+/// The line that starts at `start`, without its ending, and where the following one starts.
+pub fn line_at(lines: &[u8], start: usize) -> (Range<usize>, usize) {
+    match memchr::memchr(b'\n', &lines[start..]).map(|at| start + at) {
+        Some(feed) if lines[start..feed].ends_with(b"\r") => (start..feed - 1, feed + 1),
+        Some(feed) => (start..feed, feed + 1),
+        None => (start..lines.len(), lines.len()),
+    }
+}
+
+/// Compiles a regex that may look around and refer back.
+pub(super) fn backtracking(source: &str, case: Case) -> Result<fancy_regex::Regex> {
+    fancy_regex::RegexBuilder::new(source)
+        .case_insensitive(case == Case::Ignored)
+        .backtrack_limit(MAX_BACKTRACKING_STEPS)
+        .delegate_size_limit(MAX_COMPILED_BYTES)
+        .build()
+        .map_err(|error| {
+            Error::Invalid(format!("the pattern is not a valid regex ({error}); escape what is meant literally"))
+        })
+}
+
+pub(super) fn out_of_steps(error: fancy_regex::Error) -> Error {
+    Error::Invalid(format!("the pattern ran out of steps ({error}); simplify its look-around or back-references"))
+}
+
+/// A pattern for many lines at once: it matches within every line that `hir` matches, and never crosses lines.
+fn loosened(hir: &Hir) -> Hir {
+    match hir.kind() {
+        HirKind::Empty => Hir::empty(),
+        HirKind::Literal(bytes) if bytes.0.contains(&b'\n') => Hir::fail(),
+        HirKind::Literal(_) => hir.clone(),
+        HirKind::Class(Class::Unicode(class)) => {
+            let mut class = class.clone();
+            class.difference(&ClassUnicode::new([ClassUnicodeRange::new('\n', '\n')]));
+            Hir::class(Class::Unicode(class))
+        }
+        HirKind::Class(Class::Bytes(class)) => {
+            let mut class = class.clone();
+            class.difference(&ClassBytes::new([ClassBytesRange::new(b'\n', b'\n')]));
+            Hir::class(Class::Bytes(class))
+        }
+        HirKind::Look(Look::Start | Look::StartLF) => Hir::look(Look::StartLF),
+        HirKind::Look(Look::End | Look::EndLF) => Hir::look(Look::EndCRLF),
+        // Unicode word boundaries would rule out the DFA.
+        HirKind::Look(_) => Hir::empty(),
+        HirKind::Repetition(repetition) => {
+            Hir::repetition(Repetition { sub: Box::new(loosened(&repetition.sub)), ..*repetition })
+        }
+        HirKind::Capture(capture) => loosened(&capture.sub),
+        HirKind::Concat(parts) => Hir::concat(parts.iter().map(loosened).collect()),
+        HirKind::Alternation(branches) => Hir::alternation(branches.iter().map(loosened).collect()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matching(pattern: &str, text: &'static str) -> Result<Vec<&'static str>> {
+        let pattern = Pattern::regex(pattern, Case::Sensitive)?;
+        let (mut lines, mut from) = (Vec::new(), 0);
+        while let Some(hit) = pattern.find(text.as_bytes(), from, &|| Ok(()))? {
+            lines.push(&text[hit.line]);
+            from = hit.next;
+        }
+        Ok(lines)
+    }
+
+    #[test]
+    fn patterns_match_line_by_line() {
+        for (pattern, text, expected) in [
+            (r"end$", "the end\r\nend.\nend", &["the end", "end"][..]),
+            (r"^$", "a\n\r\nb\n", &[""]),
+            (r"a\sb", "a\nb\na b", &["a b"]),
+            (r"a.$", "a\r\na\rx", &[]),
+            (r"\bé\b", "é\nxé", &["é"]),
+            (r"\Ab\z", "a\nb\nc", &["b"]),
+            (r"(\w)\1(?!x)", "aax\nbb\nab", &["bb"]),
+            (r"[[:upper:]]\d", "a1\nB2", &["B2"]),
+            (r"", "a\n\n", &["a", ""]),
+        ] {
+            assert_eq!(matching(pattern, text).unwrap(), expected, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn running_out_of_steps_is_an_error() {
+        let result = matching(r"^(a|aa|(?=a)a)+\1b", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaacb");
+        assert!(matches!(result, Err(Error::Invalid(why)) if why.contains("out of steps")));
+    }
+}

@@ -12,10 +12,12 @@
 //! `docs/architecture.md` gives the invariants.
 
 pub mod bench;
+pub mod cli;
 pub mod database;
 pub mod document;
 pub mod error;
 pub mod limits;
+pub mod mcp;
 pub mod metrics;
 pub mod namespace;
 mod private;

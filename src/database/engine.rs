@@ -107,7 +107,8 @@ impl Row {
         R: sqlx::Row,
         usize: sqlx::ColumnIndex<R>,
         i64: for<'r> sqlx::Decode<'r, R::Database>,
-        for<'r> &'r [u8]: sqlx::Decode<'r, R::Database>,
+        String: for<'r> sqlx::Decode<'r, R::Database>,
+        Vec<u8>: for<'r> sqlx::Decode<'r, R::Database>,
     {
         let cell = |column| {
             let raw = row.try_get_raw(column)?;
@@ -115,8 +116,10 @@ impl Row {
                 Cell::Int(0)
             } else if raw.type_info().name().starts_with("INT") {
                 Cell::Int(row.try_get_unchecked(column)?)
+            } else if raw.type_info().name() == "TEXT" {
+                Cell::Bytes(row.try_get_unchecked::<String, _>(column)?.into())
             } else {
-                Cell::Bytes(Bytes::copy_from_slice(row.try_get_unchecked(column)?))
+                Cell::Bytes(row.try_get_unchecked::<Vec<u8>, _>(column)?.into())
             })
         };
         (0..row.len()).map(cell).collect::<sqlx::Result<_>>().map(Self)

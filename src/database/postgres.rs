@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgSeverity};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
 
@@ -18,6 +20,8 @@ const RLS: &str = include_str!("../../sql/rls.sql");
 pub struct Settings {
     pub options: PgConnectOptions,
     pub connect_timeout: Option<Duration>,
+    /// Whether statements go as plain text, for a pooler that loses prepared ones, as PgBouncer before 1.21 does.
+    pub unprepared: bool,
     pub auto_init: bool,
     pub rls: bool,
 }
@@ -84,6 +88,12 @@ impl Engine for Postgres {
     async fn run(&self, statement: Statement, params: &[Param<'_>], timeout: Duration) -> Result<Vec<Row>, Failure> {
         const LARGE_BYTES: usize = 1 << 20;
         let work = |mut connection: PgConnection| async move {
+            if self.settings.unprepared {
+                let rows =
+                    sqlx::raw_sql(AssertSqlSafe(spelled_out(statement, params))).fetch_all(&mut connection).await;
+                let rows = rows.and_then(|rows| rows.into_iter().map(Row::decode).collect());
+                return Ok((connection, rows.map_err(|error| failure(&error))?));
+            }
             let mut query = sqlx::query(AssertSqlSafe(call(statement, params.len())));
             let mut large = matches!(statement, Statement::Load | Statement::Read);
             for param in params {
@@ -129,6 +139,21 @@ fn call(statement: Statement, params: usize) -> &'static str {
         let placeholders: Vec<&str> = PLACEHOLDERS.split(',').take(params).collect();
         format!("SELECT * FROM mcp_vfs.{}({})", <&str>::from(statement), placeholders.join(","))
     })
+}
+
+/// A call with its arguments in the text. They are numbers and base64, so none can be taken for SQL.
+fn spelled_out(statement: Statement, params: &[Param<'_>]) -> String {
+    let decoded = |bytes: &[u8]| format!("decode('{}', 'base64')", BASE64_STANDARD.encode(bytes));
+    let literal = |param: &Param<'_>| match *param {
+        Param::Int(number) => format!("'{number}'::bigint"),
+        Param::Text(text) => format!("convert_from({}, 'UTF8')", decoded(text.as_bytes())),
+        Param::Bytes(bytes) => decoded(bytes),
+    };
+    format!(
+        "SELECT * FROM mcp_vfs.{}({})",
+        <&str>::from(statement),
+        Vec::from_iter(params.iter().map(literal)).join(",")
+    )
 }
 
 /// Applies the schema unless another process just did, and reports what an import of mcp-virtual-fs moved.
@@ -185,6 +210,9 @@ fn failure(error: &sqlx::Error) -> Failure {
     let error = match code {
         _ if lacks_schema(error) => {
             Error::Io("the database has no mcp-vfs schema; run `mcp-vfs init`, or set VFS_AUTO_INIT=true".to_owned())
+        }
+        "26000" | "42P05" => {
+            Error::Io("a pooler lost a prepared statement; add pgbouncer=true to DATABASE_URL's query".to_owned())
         }
         "53100" => Error::NoSpace(format!("PostgreSQL is out of disk space ({cause}); free some, then try again")),
         "25006" => Error::ReadOnly(format!("PostgreSQL takes no writes ({cause}); connect to the primary")),

@@ -229,6 +229,7 @@ impl State {
         if let Some(ledger) = &self.ledger {
             self.resources.weight_bytes.store(ledger.applied.weight_bytes(), Ordering::Relaxed);
             let revision = ledger.committed.revision();
+            self.resources.has_row.store(revision > Revision(0), Ordering::Relaxed);
             self.watchers.extract_if(.., |(seen, _)| *seen != revision).for_each(|(_, reply)| _ = reply.send(()));
         }
         if !self.watchers.is_empty() && !std::mem::replace(&mut self.polling, true) {

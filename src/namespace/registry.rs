@@ -1,7 +1,7 @@
 //! The open namespaces of a process: finds each one's actor, restarts it after a panic, and closes idle ones.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -13,10 +13,10 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::Namespace;
-use super::actor::{Message, NamespaceActor};
+use super::actor::{Message, NamespaceActor, committed_snapshot};
 use super::bodies::{PageCache, page_cache};
 use crate::database::persistence::Persistence;
-use crate::database::{Database, Key};
+use crate::database::{Database, Key, KeyKind};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::metrics::METRICS;
@@ -63,6 +63,7 @@ pub struct Resources {
     pub writes_behind: bool,
     pub persistence: Persistence,
     pub weight_bytes: AtomicU64,
+    pub has_row: AtomicBool,
 }
 
 /// An open namespace. Its actor stops when the registry and every handle have let go of it.
@@ -173,11 +174,28 @@ impl Namespaces {
         let holds = writes_behind && writers == Writers::AnyProcess;
         let persistence = Persistence::spawn(self.shared.database.clone(), key.clone(), holds)?;
         let (shared, key) = (self.shared.clone(), key.clone());
-        let resources =
-            Arc::new(Resources { shared, key, writers, writes_behind, persistence, weight_bytes: AtomicU64::new(0) });
+        let resources = Arc::new(Resources {
+            shared,
+            key,
+            writers,
+            writes_behind,
+            persistence,
+            weight_bytes: AtomicU64::new(0),
+            has_row: AtomicBool::new(false),
+        });
         let actor = Mutex::new(spawn(&resources)?);
         METRICS.open_namespaces.inc();
         Ok(Arc::new(Slot { resources, actor }))
+    }
+
+    /// Waits for the calls in flight on stores that have no row yet, so that a listing shows those that they create.
+    pub async fn settle_new_stores(&self) {
+        let is_new = |slot: &Arc<Slot>| {
+            let Resources { key, has_row, .. } = &*slot.resources;
+            key.kind == KeyKind::Store && Arc::strong_count(slot) > 1 && !has_row.load(Ordering::Relaxed)
+        };
+        let actors: Vec<_> = self.open.iter().filter(|slot| is_new(slot)).map(|slot| slot.actor()).collect();
+        futures::future::join_all(actors.iter().map(committed_snapshot)).await;
     }
 
     /// Notes that a namespace was used, and closes others if the open trees weigh too much.

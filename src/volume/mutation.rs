@@ -81,6 +81,9 @@ impl Precondition {
         match found.0 {
             found if found == expected => Ok(()),
             0 => Err(Error::Stale(format!("{path} does not exist, so it is not at version {expected}; look again"))),
+            found if expected == 0 => {
+                Err(Error::Stale(format!("{path} already exists, at version {found}; read it first")))
+            }
             found => Err(Error::Stale(format!("{path} is at version {found}, not {expected}; read it again"))),
         }
     }

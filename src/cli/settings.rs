@@ -1,0 +1,170 @@
+//! Settings: a flag beats the environment, which beats the config file. A bad one is refused by name.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+use url::Url;
+
+use crate::database::{Location, PostgresSettings};
+use crate::limits::Limits;
+use crate::namespace::Durability;
+
+/// The settings as flags, and as the keys of the config file.
+#[derive(Args, Default, Deserialize)]
+#[command(next_help_heading = "Settings")]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A TOML file of settings and limits
+    #[arg(long, global = true, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// postgres://... or sqlite://PATH; by default a SQLite file in your data directory [env: DATABASE_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    pub database_url: Option<String>,
+    /// Refuse any database but this kind [env: VFS_STORAGE_BACKEND]
+    #[arg(long, global = true, value_name = "KIND")]
+    storage_backend: Option<Backend>,
+    /// Create the PostgreSQL schema if it is missing [env: VFS_AUTO_INIT]
+    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    auto_init: Option<bool>,
+    /// Refuse a role that row-level security does not bind [env: VFS_ENABLE_RLS]
+    #[arg(long, global = true, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    enable_rls: Option<bool>,
+    /// A session that can be resumed; by default a new scratch session [env: VFS_SESSION_ID]
+    #[arg(long, global = true, value_name = "ID")]
+    pub session_id: Option<String>,
+    /// Which writes wait for their commit [env: VFS_DURABILITY]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub durability: Option<Durability>,
+    /// Remove the tools that write
+    #[arg(long, global = true)]
+    pub read_only: bool,
+    #[arg(skip)]
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Backend {
+    Postgres,
+    Sqlite,
+}
+
+impl Settings {
+    /// Fills in what no flag gave, from the environment and then the file.
+    pub fn complete(self) -> Result<Self> {
+        let file: Self = match &self.config {
+            None => Self::default(),
+            Some(path) => read_file(path).with_context(|| format!("cannot use the config file {}", path.display()))?,
+        };
+        let text = |text: &str| Ok(text.to_owned());
+        let settings = Self {
+            database_url: self.database_url.or(variable("DATABASE_URL", text)?).or(file.database_url),
+            storage_backend: self.storage_backend.or(variable("VFS_STORAGE_BACKEND", choice)?).or(file.storage_backend),
+            auto_init: self.auto_init.or(variable("VFS_AUTO_INIT", boolean)?).or(file.auto_init),
+            enable_rls: self.enable_rls.or(variable("VFS_ENABLE_RLS", boolean)?).or(file.enable_rls),
+            session_id: self.session_id.or(variable("VFS_SESSION_ID", text)?).or(file.session_id),
+            durability: self.durability.or(variable("VFS_DURABILITY", choice)?).or(file.durability),
+            read_only: self.read_only || file.read_only,
+            limits: file.limits,
+            config: self.config,
+        };
+        let Limits { max_connections, database_timeout_seconds, .. } = settings.limits;
+        ensure!(max_connections != Some(0), "max_connections must be at least 1");
+        ensure!((1..=86_400).contains(&database_timeout_seconds), "database_timeout_seconds must be from 1 to 86400");
+        Ok(settings)
+    }
+
+    /// The database that the settings name. No message repeats the URL, which may hold a password.
+    pub fn location(&self) -> Result<Location> {
+        let location = match self.database_url.as_deref() {
+            None => {
+                ensure!(
+                    self.storage_backend != Some(Backend::Postgres),
+                    "VFS_STORAGE_BACKEND is postgres, but DATABASE_URL is not set"
+                );
+                let data =
+                    dirs::data_local_dir().context("there is no data directory; set DATABASE_URL to sqlite://PATH")?;
+                Location::Sqlite(data.join("mcp-vfs").join("vfs.db"))
+            }
+            Some("") => bail!("DATABASE_URL is set but empty; give it a value, or unset it to use SQLite"),
+            Some(url) => match url.split_once("://") {
+                Some(("sqlite", path)) if !path.is_empty() => Location::Sqlite(std::path::absolute(path)?),
+                Some(("postgres" | "postgresql", _)) => {
+                    Location::Postgres(Box::new(self.postgres(url).context("DATABASE_URL is not valid")?))
+                }
+                _ => bail!("DATABASE_URL must be postgres://..., postgresql://... or sqlite://PATH"),
+            },
+        };
+        let backend = if matches!(location, Location::Sqlite(_)) { Backend::Sqlite } else { Backend::Postgres };
+        ensure!(
+            self.storage_backend.is_none_or(|asked| asked == backend),
+            "VFS_STORAGE_BACKEND and DATABASE_URL name different kinds of database"
+        );
+        ensure!(
+            backend == Backend::Postgres || self.enable_rls != Some(true),
+            "VFS_ENABLE_RLS needs a PostgreSQL DATABASE_URL"
+        );
+        Ok(location)
+    }
+
+    fn postgres(&self, url: &str) -> Result<PostgresSettings> {
+        let mut url = Url::parse(url)?;
+        let (own, others): (Vec<_>, Vec<_>) =
+            url.query_pairs().into_owned().partition(|(key, _)| key == "connect_timeout" || key == "pgbouncer");
+        url.query_pairs_mut().clear().extend_pairs(others);
+        let own = |name: &str| own.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
+        let seconds = own("connect_timeout")
+            .map(str::parse::<u32>)
+            .transpose()
+            .context("connect_timeout is a number of seconds")?;
+        Ok(PostgresSettings {
+            options: url.as_str().parse().map_err(|error| anyhow!("{error}"))?,
+            connect_timeout: seconds.filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into())),
+            unprepared: own("pgbouncer").map(boolean).transpose().context("pgbouncer")?.unwrap_or(false),
+            auto_init: self.auto_init.unwrap_or(false),
+            rls: self.enable_rls.unwrap_or(false),
+        })
+    }
+}
+
+fn read_file(path: &PathBuf) -> Result<Settings> {
+    let text = std::fs::read_to_string(path)?;
+    // The parser's own message quotes the line, which may hold a password.
+    toml::from_str(&text).map_err(|error: toml::de::Error| {
+        let before = &text[..error.span().map_or(0, |span| span.start)];
+        let key = text
+            .lines()
+            .nth(before.matches('\n').count())
+            .and_then(|line| line.split_once('='))
+            .map_or("", |(key, _)| key.trim());
+        anyhow!("line {} ({key}): {}", before.matches('\n').count() + 1, error.message())
+    })
+}
+
+fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    let read = |value: std::ffi::OsString| parse(value.to_str().context("it is not UTF-8")?);
+    std::env::var_os(name).map(read).transpose().with_context(|| format!("{name} is not valid"))
+}
+
+fn boolean(text: &str) -> Result<bool> {
+    match &*text.to_ascii_lowercase() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" | "" => Ok(false),
+        _ => bail!("{text:?} is neither true nor false"),
+    }
+}
+
+fn choice<T: ValueEnum>(text: &str) -> Result<T> {
+    let names = || {
+        T::value_variants()
+            .iter()
+            .filter_map(|value| Some(value.to_possible_value()?.get_name().to_owned()))
+            .collect::<Vec<_>>()
+    };
+    T::from_str(text, true).map_err(|_| anyhow!("{text:?} is not one of {}", names().join(", ")))
+}

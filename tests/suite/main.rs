@@ -9,4 +9,13 @@
 mod support;
 
 mod bench;
+mod clients;
 mod documents;
+mod durability;
+mod faults;
+mod limits;
+mod model;
+mod processes;
+mod protocol;
+mod scripts;
+mod settings;

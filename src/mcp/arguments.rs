@@ -126,9 +126,9 @@ impl Arguments {
                 let mut parsed = Vec::with_capacity(rows.len());
                 for row in rows {
                     let Value::Object(row) = unquoted(row) else { return Err(wrong("an array of objects")) };
-                    let mut row = Self::parse(fields, row)
+                    let row = Self::parse(fields, row)
                         .map_err(|error| Error::InOperation(parsed.len() + 1, Box::new(error)))?;
-                    self.ignored.append(&mut row.ignored);
+                    self.ignored.extend_from_slice(&row.ignored);
                     parsed.push(row);
                 }
                 if parsed.is_empty() { Err(wrong("an array that is not empty")) } else { Ok(Argument::Rows(parsed)) }
@@ -147,6 +147,11 @@ impl Arguments {
     /// The names of the arguments that are there.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.values.iter().map(|(name, _)| *name)
+    }
+
+    /// Whether an argument that was ignored is `name`, or a near spelling of it.
+    pub fn ignores(&self, name: &str) -> bool {
+        self.ignored.iter().any(|given| resembles(given, name))
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

@@ -143,6 +143,11 @@ async fn batch(call: Call, mut arguments: Arguments) -> Result<Reply> {
     let mut content_bytes = 0;
     let mut parse = |mut operation: Arguments| {
         let op = operation.take_text("op")?;
+        if operation.ignores("store") || operation.ignores("destination_store") {
+            return Err(Error::Invalid(
+                "a batch stays in one session or store; pass store beside operations, not in one".to_owned(),
+            ));
+        }
         if let Some(name) = operation.names().find(|name| !takes(&op, name)) {
             return Err(Error::Invalid(format!("{op} takes no {name}; leave it out")));
         }

@@ -126,8 +126,12 @@ impl Arguments {
                 let mut parsed = Vec::with_capacity(rows.len());
                 for row in rows {
                     let Value::Object(row) = unquoted(row) else { return Err(wrong("an array of objects")) };
-                    let row = Self::parse(fields, row)
-                        .map_err(|error| Error::InOperation(parsed.len() + 1, Box::new(error)))?;
+                    let row = Self::parse(fields, row).map_err(|error| match error {
+                        Error::Invalid(cause) => {
+                            Error::Invalid(format!("item {} of {}: {cause}", parsed.len() + 1, param.name))
+                        }
+                        error => error,
+                    })?;
                     self.ignored.extend_from_slice(&row.ignored);
                     parsed.push(row);
                 }

@@ -13,6 +13,9 @@ pub enum Error {
     NotFound(String),
     #[error("EEXIST: {0} already exists; choose another path, or remove it first")]
     Exists(String),
+    /// The destination of a move or copy, which `overwrite` would replace.
+    #[error("EEXIST: {0} already exists; choose another path, or pass overwrite")]
+    Occupied(String),
     #[error("EISDIR: {0} is a directory; name a file")]
     IsDirectory(String),
     #[error("ENOTDIR: {0} is a file, where a directory is needed; choose another path")]

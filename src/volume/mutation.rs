@@ -93,6 +93,7 @@ impl Kind {
     /// Refuses to put an entry of this kind where there is one of kind `present`, unless it may replace it.
     pub fn check_replaces(self, present: Self, destination: &VirtualPath, overwrite: bool) -> Result<()> {
         match (self == Self::Directory, present == Self::Directory) {
+            (false, false) if !overwrite => Err(Error::Occupied(destination.to_string())),
             _ if !overwrite => Err(Error::Exists(destination.to_string())),
             (false, true) => Err(Error::IsDirectory(destination.to_string())),
             (true, false) => Err(Error::NotDirectory(destination.to_string())),

@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("ENOENT: {0} does not exist; list its directory to see what does")]
     NotFound(String),
+    #[error("ENOENT: {0} did not exist at revision {1}; its history shows when it did")]
+    NotFoundThen(String, u64),
     #[error("EEXIST: {0} already exists; choose another path, or remove it first")]
     Exists(String),
     /// The destination of a move or copy, which `overwrite` would replace.

@@ -108,7 +108,8 @@ async fn read(call: Call, arguments: Arguments) -> Result<Reply> {
         #[serde(skip_serializing_if = "Option::is_none")]
         converted_from: Option<&'static str>,
     }
-    let volume = match arguments.count("revision").map(Revision) {
+    let revision = arguments.count("revision").map(Revision);
+    let volume = match revision {
         Some(revision) => Arc::new(Past { namespace: call.namespace(arguments.text("store"))?, revision }),
         None => call.volume(arguments.text("store"))?,
     };
@@ -137,7 +138,11 @@ async fn read(call: Call, arguments: Arguments) -> Result<Reply> {
         keep_mark: true,
         limits: *call.limits(),
     };
-    let part = read.run(&*volume, &call.server.converter, &call.task, call.turn()).await?;
+    let part = read.run(&*volume, &call.server.converter, &call.task, call.turn()).await;
+    let part = part.map_err(|error| match (error, revision) {
+        (Error::NotFound(path), Some(revision)) => Error::NotFoundThen(path, revision.0),
+        (error, _) => error,
+    })?;
     let (content, encoding) = match part.content {
         Content::Text(text) => (text, None),
         Content::Binary(bytes) => (BASE64_STANDARD.encode(bytes), Some("base64")),

@@ -13,7 +13,7 @@ impl Draft<'_> {
     pub(super) fn restore(&mut self, path: &VirtualPath, past: &Tree) -> Result<Outcome> {
         let then = past.get(path);
         if then.is_none() && self.tree.get(path).is_none() {
-            return Err(Error::NotFound(format!("{path}, now or at revision {},", past.revision())).into());
+            return Err(Error::NotFoundThen(path.to_string(), past.revision().0).into());
         }
         self.cargo.reaches_back = Some(past.revision());
         if path.is_root() {

@@ -118,7 +118,11 @@ impl Data {
     /// Bytes that the caller gave as bytes.
     pub fn uploaded(name: &str, bytes: Bytes) -> Self {
         match Self::copied(name, bytes) {
-            Self::Raw(bytes, Nature::Unknown) => Self::Raw(bytes, Nature::Binary),
+            Self::Raw(bytes, Nature::Unknown) => {
+                let (encoding, mark) = encoding::of(&bytes, None);
+                let marked_text = mark > 0 && encoding::decode(&bytes[mark..], encoding, name).is_ok();
+                Self::Raw(bytes, if marked_text { Nature::Unknown } else { Nature::Binary })
+            }
             data => data,
         }
     }

@@ -464,11 +464,18 @@ DECLARE
     _found record;
     _reasons text[];
     _bytes bytea;
+    _forced regclass[];
+    _table regclass;
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = to_regclass('vfs_nodes') AND relkind = 'r') THEN
         RETURN;
     END IF;
     LOCK TABLE vfs_sessions, vfs_nodes;
+    -- A forced policy would hide rows even from their owner, and the import would leave them behind without a word.
+    _forced := ARRAY(SELECT oid FROM pg_class WHERE oid IN ('vfs_sessions'::regclass, 'vfs_nodes'::regclass) AND relforcerowsecurity);
+    FOREACH _table IN ARRAY _forced LOOP
+        EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', _table);
+    END LOOP;
     CREATE TEMPORARY TABLE placed (parent bigint, name text COLLATE "C", id bigint, is_file boolean, PRIMARY KEY (parent, name))
         ON COMMIT DROP;
     SET LOCAL enable_seqscan = off;
@@ -548,6 +555,9 @@ BEGIN
         END LOOP;
     END LOOP;
 
+    FOREACH _table IN ARRAY _forced LOOP
+        EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', _table);
+    END LOOP;
     ALTER TABLE vfs_sessions RENAME TO vfs_sessions_before_mcp_vfs;
     ALTER TABLE vfs_nodes RENAME TO vfs_nodes_before_mcp_vfs;
     IF EXISTS (SELECT FROM mcp_vfs.takeover) THEN

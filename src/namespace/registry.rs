@@ -245,3 +245,35 @@ impl Namespaces {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::database::Location;
+    use crate::volume::{Data, Mutation, Precondition, Task, Turn, Volume};
+
+    #[tokio::test]
+    async fn killing_the_actor_loses_no_acknowledged_scratch_write() {
+        let directory = tempfile::tempdir().unwrap();
+        let database = Database::new(Location::Sqlite(directory.path().join("vfs.db")), 3, Duration::from_secs(120));
+        let namespaces = Namespaces::new(database, Durability::Auto, Limits::default());
+        let namespace = namespaces.open(namespaces.scratch(), &"test".into()).unwrap();
+        let (path, mut expected) = (namespace.resolve("/log").unwrap(), String::new());
+        for round in 0..5 {
+            for line in 0..20 {
+                let text = format!("{round}.{line}\n");
+                expected += &text;
+                let append =
+                    Mutation::Append { path: path.clone(), data: Data::text(text), precondition: Precondition::None };
+                namespace.apply(append, &Task::default(), Turn::default()).await.unwrap();
+            }
+            assert!(!namespace.slot.is_clean(), "some writes are only in the outbox");
+            namespace.slot.actor().kill_and_wait(None).await.unwrap();
+
+            let file = namespace.view(Turn::default()).await.unwrap().open(&path).unwrap();
+            let bytes = Task::default().run_blocking(move |task| file.read(0..file.stat.size, task)).await.unwrap();
+            assert_eq!(bytes, expected);
+        }
+        namespaces.close().await.unwrap();
+    }
+}

@@ -18,4 +18,8 @@ mod model;
 mod processes;
 mod protocol;
 mod scripts;
+mod search;
+mod security;
 mod settings;
+mod takeover;
+mod upkeep;

@@ -77,6 +77,22 @@ impl Database {
         values.remove(0)
     }
 
+    /// The name of one of the server's own tables.
+    pub fn table(&self, name: &str) -> String {
+        if self.is_postgres() { format!("mcp_vfs.{name}") } else { name.to_owned() }
+    }
+
+    /// How many rows one of the server's own tables has.
+    pub fn rows(&self, table: &str) -> u64 {
+        self.value(&format!("SELECT count(*) FROM {}", self.table(table))).parse().unwrap()
+    }
+
+    /// Waits until the search index covers the head of every namespace.
+    pub fn await_index(&self) {
+        let behind = format!(r#"SELECT id FROM {} WHERE "indexed" < revision"#, self.table("namespaces"));
+        eventually("the index is complete", || self.sql(&behind).is_empty().then_some(()));
+    }
+
     /// The id of the one session that the database holds.
     #[track_caller]
     pub fn only_session(&self) -> String {

@@ -51,6 +51,9 @@ pub enum Error {
     /// The error of one operation of a batch, counted from 1.
     #[error("{1} (operation {0}; none was applied)")]
     InOperation(usize, Box<Error>),
+    /// The error that stopped a call on many files, after so many of so many were done.
+    #[error("{2} (it stopped after {0} of {1} entries, which stay done)")]
+    PartWay(u64, u64, Box<Error>),
     /// The work would stall the reactor. It is run again on a thread that may block, so no caller sees this.
     #[error("EBUSY: the call needs a thread of its own; try again")]
     WouldBlock,
@@ -60,6 +63,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// This failure, saying how far the call got if it did anything.
+    pub fn after(self, done: u64, total: u64) -> Self {
+        if done == 0 { self } else { Self::PartWay(done, total, Box::new(self)) }
+    }
+
     /// This failure as the reason why nobody knows whether a write was committed.
     pub fn as_unknown(&self) -> Self {
         let text = self.to_string();

@@ -6,6 +6,7 @@
 //! - [`mcp`]: the protocol, its transports, and the tables of tools.
 //! - [`volume`]: the operations, each written once over the `Volume` trait.
 //! - [`namespace`]: sessions and stores, each an actor with its tree in memory.
+//! - [`host`]: the allowed directories on disk, behind a sandbox.
 //! - [`database`]: the commit protocol, above PostgreSQL and SQLite.
 //! - [`text`] and [`document`]: functions on bytes.
 //!
@@ -16,6 +17,7 @@ pub mod cli;
 pub mod database;
 pub mod document;
 pub mod error;
+pub mod host;
 pub mod limits;
 pub mod mcp;
 pub mod metrics;

@@ -3,6 +3,7 @@
 //! A [`Volume`] supplies two things: a [`View`] to read, and atomic [`Mutation`]s. Reading is synchronous, so an
 //! operation is a plain function; [`inspect`] decides which thread runs it.
 
+pub mod convert;
 pub mod copy;
 pub mod grep;
 pub mod list;
@@ -12,7 +13,9 @@ pub mod read;
 pub mod source;
 mod task;
 
+use std::ffi::OsString;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -62,6 +65,16 @@ pub trait View: Send + Sync {
     /// Opens a file that a walk found.
     fn open_found(&self, found: &Found) -> Result<File> {
         self.open(&found.path)
+    }
+
+    /// What an entry of [`Kind::Link`] points to.
+    fn link_target(&self, path: &VirtualPath) -> Result<PathBuf> {
+        Err(Error::Invalid(format!("{path} is not a link")))
+    }
+
+    /// The name that a copy of an entry has on disk.
+    fn native_name(&self, path: &VirtualPath) -> Result<OsString> {
+        Ok(path.name().into())
     }
 
     /// Drops files that are known to hold none of `literals`.
@@ -153,6 +166,8 @@ pub struct Stat {
     pub version: Version,
     pub created: Time,
     pub modified: Time,
+    /// The permission bits, where the volume has them.
+    pub mode: Option<u32>,
     /// The view's own way to find the content again.
     pub locator: u64,
 }

@@ -1,0 +1,165 @@
+//! Replaces a file in one step.
+//!
+//! The new content is flushed under no name, or a temporary one, and then renamed into place. So a crash leaves the
+//! old file or the new one, and a failure leaves nothing behind.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::{Dir, File, Metadata, OpenOptions};
+
+use super::failure;
+use super::sandbox::{Place, check_regular};
+use crate::error::{Error, Result};
+
+impl Place {
+    /// Creates the directories that are missing above this place.
+    pub fn make_parents(&mut self) -> Result<()> {
+        if self.missing.is_empty() {
+            return Ok(());
+        }
+        for name in std::mem::take(&mut self.missing) {
+            let made = match self.directory.create_dir(&name) {
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
+                made => made.and_then(|()| flush(&self.directory)),
+            };
+            let entered = made.and_then(|()| self.directory.open_dir_nofollow(&name));
+            self.directory = Arc::new(entered.map_err(failure(&self.path))?);
+        }
+        self.refresh()
+    }
+
+    /// Refuses what is here unless it is a regular file that may be written, or nothing.
+    pub fn check_writable(&self) -> Result<()> {
+        let Some(old) = &self.metadata else { return Ok(()) };
+        check_regular(old, &self.path)?;
+        if old.permissions().readonly() {
+            return Err(Error::Denied(format!("{} is read-only; ask the user to make it writable", self.path)));
+        }
+        Ok(())
+    }
+
+    /// Puts here a file that `fill` writes. It has the mode and owner of the one it replaces, or else `mode` less the
+    /// umask. The caller flushes the directory.
+    pub fn replace(&mut self, mode: Option<u32>, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+        self.check_writable()?;
+        self.make_parents()?;
+        let mode = if self.metadata.is_some() { 0o600 } else { mode.unwrap_or(0o666) & 0o777 };
+        let mut temporary = Temporary::new(&self.directory);
+        let mut file = temporary.create(mode).map_err(failure(&self.path))?;
+        fill(&mut file)?;
+        if let Some(old) = &self.metadata {
+            keep_owner(&file, old).map_err(|_| {
+                Error::Denied(format!("{} would lose its owner or group if replaced; write another file", self.path))
+            })?;
+            file.set_permissions(old.permissions()).map_err(failure(&self.path))?;
+        }
+        file.sync_all().and_then(|()| temporary.name(&file)).map_err(failure(&self.path))?;
+        drop(file);
+        temporary.rename_to(self)
+    }
+
+    /// Puts a link here, in place of anything but a directory. The caller flushes the directory.
+    pub fn replace_with_link(&mut self, target: &Path) -> Result<()> {
+        self.make_parents()?;
+        let mut temporary = Temporary::new(&self.directory);
+        #[cfg(unix)]
+        let made = self.directory.symlink_contents(target, &temporary.name);
+        #[cfg(not(unix))]
+        let made = DirExt::symlink(&*self.directory, target, &temporary.name);
+        made.map_err(failure(&self.path))?;
+        temporary.exists = true;
+        temporary.rename_to(self)
+    }
+
+    /// Makes what was done to the names in this place's directory survive a crash.
+    pub fn flush(&self) -> Result<()> {
+        flush(&self.directory).map_err(|cause| Error::Unknown(format!("its directory was not flushed ({cause})")))
+    }
+}
+
+/// A name that is removed unless it is renamed.
+struct Temporary<'a> {
+    directory: &'a Dir,
+    name: String,
+    exists: bool,
+}
+
+impl<'a> Temporary<'a> {
+    fn new(directory: &'a Dir) -> Self {
+        Self { directory, name: format!(".mcp-vfs-{:016x}.tmp", fastrand::u64(..)), exists: false }
+    }
+
+    /// Where Linux can, the file has no name while it is written, so that even `kill -9` leaves none.
+    fn create(&mut self, mode: u32) -> io::Result<File> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{Mode, OFlags, openat};
+            static CAN_NAME: std::sync::LazyLock<bool> =
+                std::sync::LazyLock::new(|| Path::new("/proc/self/fd").exists());
+            let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+            if *CAN_NAME && let Ok(file) = openat(self.directory, ".", flags, Mode::from_raw_mode(mode)) {
+                return Ok(file.into());
+            }
+        }
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        cap_std::fs::OpenOptionsExt::mode(&mut options, mode);
+        let file = self.directory.open_with(&self.name, options.write(true).create_new(true))?;
+        self.exists = true;
+        Ok(file)
+    }
+
+    fn name(&mut self, file: &File) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if !self.exists {
+            use rustix::fs::{AtFlags, CWD, linkat};
+            let unnamed = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
+            linkat(CWD, unnamed, self.directory, &self.name, AtFlags::SYMLINK_FOLLOW)?;
+            self.exists = true;
+        }
+        Ok(())
+    }
+
+    fn rename_to(mut self, place: &Place) -> Result<()> {
+        self.directory.rename(&self.name, self.directory, &place.name).map_err(failure(&place.path))?;
+        self.exists = false;
+        Ok(())
+    }
+}
+
+impl Drop for Temporary<'_> {
+    fn drop(&mut self) {
+        if self.exists {
+            let _ = self.directory.remove_file(&self.name);
+        }
+    }
+}
+
+#[cfg(unix)]
+fn keep_owner(file: &File, old: &Metadata) -> io::Result<()> {
+    use cap_std::fs::MetadataExt;
+    let new = file.metadata()?;
+    if (new.uid(), new.gid()) == (old.uid(), old.gid()) {
+        return Ok(());
+    }
+    std::os::unix::fs::fchown(file, Some(old.uid()), Some(old.gid()))
+}
+
+#[cfg(not(unix))]
+fn keep_owner(_file: &File, _old: &Metadata) -> io::Result<()> {
+    Ok(())
+}
+
+/// Windows, and some network filesystems, have no way to flush a directory.
+pub fn flush(directory: &Dir) -> io::Result<()> {
+    if cfg!(windows) {
+        return Ok(());
+    }
+    match directory.open(".").and_then(|opened| opened.sync_all()) {
+        Err(cause) if matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        flushed => flushed,
+    }
+}

@@ -1,0 +1,122 @@
+//! The allowed host directories, as a [`Volume`].
+//!
+//! `sandbox` turns a path into a name in an open directory, and nothing else here touches a path. `view` reads,
+//! `change` writes through `atomic`, `hidden` says what no tool may see, and `names` is the platform's spelling.
+
+mod atomic;
+mod change;
+mod hidden;
+mod names;
+mod sandbox;
+mod view;
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::RwLock;
+
+use self::change::{Changer, Locks};
+use self::hidden::Hidden;
+use self::sandbox::Sandbox;
+use self::view::HostView;
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::volume::copy::Graft;
+use crate::volume::{Data, Mutation, Outcome, Task, Turn, View, VirtualPath, Volume};
+
+/// The directories that tools may reach. A call keeps its turn until it is done.
+pub struct Host {
+    sandbox: RwLock<Arc<Sandbox>>,
+    locks: Arc<Locks>,
+    limits: Limits,
+}
+
+impl Host {
+    /// Allows `directories`, but for what the globs of `deny` name and the server's `own` files.
+    pub fn new(directories: &[PathBuf], deny: &[String], own: &[PathBuf], limits: Limits) -> Result<Self> {
+        let sandbox = Sandbox::new(directories, Arc::new(Hidden::new(deny, own)?));
+        Ok(Self { sandbox: RwLock::new(Arc::new(sandbox)), locks: Arc::default(), limits })
+    }
+
+    /// Replaces the allowed directories. With none, everything is denied.
+    pub fn allow(&self, directories: &[PathBuf]) {
+        let sandbox = Sandbox::new(directories, self.sandbox().hidden.clone());
+        *self.sandbox.write() = Arc::new(sandbox);
+    }
+
+    pub fn directories(&self) -> Vec<VirtualPath> {
+        self.sandbox().directories().cloned().collect()
+    }
+
+    /// Appends, after ending the file's last line if it is unfinished.
+    pub async fn append_line(&self, path: VirtualPath, data: Data, task: &Task, turn: Turn) -> Result<Outcome> {
+        self.change(task, turn, move |changer| changer.append_line(&path, &data)).await
+    }
+
+    fn sandbox(&self) -> Arc<Sandbox> {
+        self.sandbox.read().clone()
+    }
+
+    async fn change(
+        &self,
+        task: &Task,
+        turn: Turn,
+        change: impl FnOnce(&Changer<'_>) -> Result<Outcome> + Send + 'static,
+    ) -> Result<Outcome> {
+        let (sandbox, locks) = (self.sandbox(), self.locks.clone());
+        task.run_blocking(move |task| {
+            // The thread holds the turn, since it goes on when a cancelled call is dropped.
+            let _turn = turn;
+            change(&Changer { sandbox: &sandbox, locks: &locks, task })
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Volume for Host {
+    fn resolve(&self, path: &str) -> Result<VirtualPath> {
+        names::parse(path, || self.root(), &self.limits)
+    }
+
+    fn root(&self) -> Result<VirtualPath> {
+        let sandbox = self.sandbox();
+        sandbox.directories().next().cloned().ok_or_else(|| sandbox.outside(&"the host"))
+    }
+
+    async fn view(&self, turn: Turn) -> Result<Arc<dyn View>> {
+        Ok(Arc::new(HostView { sandbox: self.sandbox(), _turn: turn }))
+    }
+
+    async fn apply(&self, mutation: Mutation, task: &Task, turn: Turn) -> Result<Outcome> {
+        self.change(task, turn, move |changer| changer.apply(mutation)).await
+    }
+
+    async fn graft(&self, graft: Graft, task: &Task) -> Result<Outcome> {
+        self.change(task, Turn::default(), move |changer| changer.graft(&graft)).await
+    }
+}
+
+/// Words what the system said about `path`.
+fn failure(path: &VirtualPath) -> impl Fn(io::Error) -> Error + '_ {
+    move |cause| match cause.kind() {
+        ErrorKind::NotFound => Error::NotFound(path.to_string()),
+        ErrorKind::AlreadyExists => Error::Exists(path.to_string()),
+        ErrorKind::IsADirectory => Error::IsDirectory(path.to_string()),
+        ErrorKind::NotADirectory => Error::NotDirectory(path.to_string()),
+        ErrorKind::DirectoryNotEmpty => Error::NotEmpty(path.to_string()),
+        ErrorKind::PermissionDenied => Error::Denied(format!("the system denies access to {path}; check its mode")),
+        ErrorKind::ReadOnlyFilesystem => Error::ReadOnly(format!("{path} is on a read-only disk; write elsewhere")),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            Error::NoSpace(format!("there is no room for {path}; free some space"))
+        }
+        ErrorKind::FileTooLarge => Error::TooLarge(format!("{path} would be too large for its disk; split it")),
+        ErrorKind::InvalidFilename | ErrorKind::InvalidInput => {
+            Error::Invalid(format!("{path}: {cause}; choose another name"))
+        }
+        ErrorKind::ResourceBusy | ErrorKind::ExecutableFileBusy => Error::Busy(format!("{path} is in use; try later")),
+        _ => Error::Io(format!("{path}: {cause}; try again")),
+    }
+}

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::error::{Error, Result};
+
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 const GIB: u64 = 1024 * MIB;
@@ -58,6 +60,22 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Refuses more content than one call takes.
+    pub fn check_content(&self, bytes: u64) -> Result<()> {
+        let limit = self.max_content_bytes;
+        if bytes > limit {
+            return Err(Error::TooLarge(format!(
+                "one call takes at most {limit} bytes of content; append the rest in further calls"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The largest file that is edited. An edit holds it several times over.
+    pub fn max_edit_bytes(&self) -> u64 {
+        self.max_change_bytes / 4
+    }
+
     /// The longest request that can hold the largest content, escaped as JSON at its worst.
     pub fn max_request_bytes(&self) -> usize {
         usize::try_from(self.max_content_bytes.saturating_mul(6).saturating_add(MIB)).unwrap_or(usize::MAX)

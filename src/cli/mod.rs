@@ -12,11 +12,11 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use self::settings::Settings;
+use self::settings::{Roots, Settings};
 use crate::bench;
-use crate::database::{Database, Key, KeyKind};
+use crate::database::{Database, Key, KeyKind, Location};
 use crate::document::{self, Converter};
-use crate::mcp::{self, Caller, Reply, Server};
+use crate::mcp::{self, Caller, Reply, Server, ToolSet};
 use crate::namespace::Namespaces;
 use crate::volume::{Task, Turn};
 
@@ -79,7 +79,7 @@ fn run(Cli { command, settings }: Cli) -> Result<ExitCode> {
     // One thread answers a single client soonest: no call crosses threads unless it is slow anyway.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
     let result = runtime.block_on(async {
-        let (server, caller) = open(&settings)?;
+        let (server, caller) = open(&settings, command.is_none())?;
         let result = perform(command, &server, &caller).await;
         let closed = server.namespaces.close().await;
         result.and(closed.map_err(Into::into))
@@ -96,15 +96,15 @@ fn start_logging() {
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false).init();
 }
 
-fn open(settings: &Settings) -> Result<(Arc<Server>, Arc<Caller>)> {
-    let limits = settings.limits;
+fn open(settings: &Settings, serving: bool) -> Result<(Arc<Server>, Arc<Caller>)> {
+    let (limits, tool_sets) = (settings.limits, settings.tool_sets());
+    // The host tools never open the database, so a DATABASE_URL that is meant for another program must not stop them.
+    let unused = serving && !tool_sets.contains(&ToolSet::Virtual);
+    let location = if unused { Location::Sqlite(Default::default()) } else { settings.location()? };
     let (connections, timeout) =
         (limits.max_connections.unwrap_or(STDIO_CONNECTIONS), Duration::from_secs(limits.database_timeout_seconds));
-    let namespaces = Namespaces::new(
-        Database::new(settings.location()?, connections, timeout),
-        settings.durability.unwrap_or_default(),
-        limits,
-    );
+    let namespaces =
+        Namespaces::new(Database::new(location, connections, timeout), settings.durability.unwrap_or_default(), limits);
     let session = match &settings.session_id {
         Some(id) => Key::parse(KeyKind::Session, id).context("VFS_SESSION_ID is not valid")?,
         None => namespaces.scratch().clone(),
@@ -112,7 +112,15 @@ fn open(settings: &Settings) -> Result<(Arc<Server>, Arc<Caller>)> {
     let converter =
         Converter::new(document::Limits { max_document_bytes: limits.max_document_bytes, ..Default::default() });
     Ok((
-        Arc::new(Server { namespaces, converter, limits, read_only: settings.read_only }),
+        Arc::new(Server {
+            namespaces,
+            converter,
+            limits,
+            read_only: settings.read_only,
+            tool_sets,
+            host: settings.host()?.map(Arc::new),
+            follows_roots: settings.roots != Some(Roots::Ignore),
+        }),
         Arc::new(Caller::new(session)),
     ))
 }
@@ -136,7 +144,7 @@ async fn serve(server: &Arc<Server>, caller: &Arc<Caller>) -> Result<()> {
             "mcp-vfs is waiting for an MCP client on standard input. Ctrl-C ends it; `mcp-vfs --help` lists the commands."
         );
     }
-    if caller.session.kind == KeyKind::Scratch {
+    if caller.session.kind == KeyKind::Scratch && server.tool_sets.contains(&ToolSet::Virtual) {
         tracing::info!("scratch session {}; give it as VFS_SESSION_ID to come back to its files", caller.session.name);
     }
     mcp::stdio::serve(server.clone(), caller.clone(), stop).await;
@@ -169,6 +177,12 @@ async fn call(server: &Arc<Server>, caller: &Arc<Caller>, tool: &str, arguments:
     };
     let arguments = arguments.iter().map(pair).collect::<Result<_>>()?;
     match server.call(caller, tool, arguments, Task::default(), Turn::default()).await? {
+        Reply::Text(text) => {
+            let safe =
+                |c: char| if c.is_control() && !"\n\t".contains(c) { c.escape_default().to_string() } else { c.into() };
+            print(&text.strip_suffix('\n').unwrap_or(&text).chars().map(safe).collect::<String>())
+        }
+        Reply::Image { base64, mime_type } => print(&format!("[{mime_type}]\n{base64}")),
         // JSON leaves DEL and the C1 controls as they are, and a terminal would obey them.
         Reply::Json(json) => {
             let safe = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };

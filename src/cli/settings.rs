@@ -10,7 +10,9 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::database::{Location, PostgresSettings};
+use crate::host::Host;
 use crate::limits::Limits;
+use crate::mcp::ToolSet;
 use crate::namespace::Durability;
 
 /// The settings as flags, and as the keys of the config file.
@@ -18,6 +20,18 @@ use crate::namespace::Durability;
 #[command(next_help_heading = "Settings")]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// Host directories that tools may reach
+    #[arg(value_name = "DIR", help_heading = "Arguments")]
+    directories: Vec<PathBuf>,
+    /// The tools to serve; by default host if there is a DIR, else virtual
+    #[arg(long, global = true, value_name = "SETS", value_delimiter = ',')]
+    tools: Vec<ToolSet>,
+    /// Hide the host paths that match from every tool; may be repeated
+    #[arg(long, global = true, value_name = "GLOB")]
+    deny: Vec<String>,
+    /// Whether the client's roots replace the directories when it announces a change
+    #[arg(long, global = true, value_name = "MODE")]
+    pub roots: Option<Roots>,
     /// A TOML file of settings and limits
     #[arg(long, global = true, value_name = "FILE")]
     #[serde(skip)]
@@ -54,6 +68,13 @@ enum Backend {
     Sqlite,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Roots {
+    Follow,
+    Ignore,
+}
+
 impl Settings {
     /// Fills in what no flag gave, from the environment and then the file.
     pub fn complete(self) -> Result<Self> {
@@ -70,6 +91,11 @@ impl Settings {
             session_id: self.session_id.or(variable("VFS_SESSION_ID", text)?).or(file.session_id),
             durability: self.durability.or(variable("VFS_DURABILITY", choice)?).or(file.durability),
             read_only: self.read_only || file.read_only,
+            directories: if self.directories.is_empty() { file.directories } else { self.directories },
+            tools: if self.tools.is_empty() { file.tools } else { self.tools },
+            // A flag never lifts what the file denies.
+            deny: [file.deny, self.deny].concat(),
+            roots: self.roots.or(file.roots),
             limits: file.limits,
             config: self.config,
         };
@@ -77,6 +103,27 @@ impl Settings {
         ensure!(max_connections != Some(0), "max_connections must be at least 1");
         ensure!((1..=86_400).contains(&database_timeout_seconds), "database_timeout_seconds must be from 1 to 86400");
         Ok(settings)
+    }
+
+    pub fn tool_sets(&self) -> Vec<ToolSet> {
+        let default = if self.directories.is_empty() { ToolSet::Virtual } else { ToolSet::Host };
+        if self.tools.is_empty() { vec![default] } else { self.tools.clone() }
+    }
+
+    /// The allowed directories, unless there are none and no host tools that would ask a client for some.
+    pub fn host(&self) -> Result<Option<Host>> {
+        if self.directories.is_empty() && !self.tools.contains(&ToolSet::Host) {
+            return Ok(None);
+        }
+        let mut own: Vec<PathBuf> = self.config.iter().cloned().chain(default_database()).collect();
+        if let Ok(Location::Sqlite(path)) = self.location() {
+            own.push(path);
+        }
+        let host = Host::new(&self.directories, &self.deny, &own, self.limits).context("--deny is not valid")?;
+        if let Some(first) = self.directories.first().filter(|_| host.directories().is_empty()) {
+            bail!("{first:?} is neither a command nor a directory that can be opened; see --help");
+        }
+        Ok(Some(host))
     }
 
     /// The database that the settings name. No message repeats the URL, which may hold a password.
@@ -87,9 +134,8 @@ impl Settings {
                     self.storage_backend != Some(Backend::Postgres),
                     "VFS_STORAGE_BACKEND is postgres, but DATABASE_URL is not set"
                 );
-                let data =
-                    dirs::data_local_dir().context("there is no data directory; set DATABASE_URL to sqlite://PATH")?;
-                Location::Sqlite(data.join("mcp-vfs").join("vfs.db"))
+                let path = default_database();
+                Location::Sqlite(path.context("there is no data directory; set DATABASE_URL to sqlite://PATH")?)
             }
             Some("") => bail!("DATABASE_URL is set but empty; give it a value, or unset it to use SQLite"),
             Some(url) => match url.split_once("://") {
@@ -130,6 +176,10 @@ impl Settings {
             rls: self.enable_rls.unwrap_or(false),
         })
     }
+}
+
+fn default_database() -> Option<PathBuf> {
+    Some(dirs::data_local_dir()?.join("mcp-vfs").join("vfs.db"))
 }
 
 fn read_file(path: &PathBuf) -> Result<Settings> {

@@ -51,7 +51,8 @@ impl Hidden {
     /// Whether `path`, which holds no link, is hidden. `roots` are the allowed directories.
     pub fn covers<'a>(&self, path: &VirtualPath, roots: impl Iterator<Item = &'a VirtualPath>) -> bool {
         let mut below = roots.filter_map(|root| path.below(root)).filter(|relative| !relative.is_empty());
-        let own = if CASE == Case::Ignored { self.own.contains(&folded(path.as_str())) } else { self.own.contains(path) };
+        let own =
+            if CASE == Case::Ignored { self.own.contains(&folded(path.as_str())) } else { self.own.contains(path) };
         own || self.absolute.iter().any(|glob| glob.covers(&path.as_str()[1..]))
             || below.any(|relative| self.globs.iter().any(|glob| glob.covers(relative)))
     }

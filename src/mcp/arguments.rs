@@ -23,6 +23,8 @@ pub enum Type {
     Integer(i64),
     Flag,
     Choice(&'static [&'static str]),
+    /// An array of strings.
+    Texts,
     /// An array of objects.
     Rows(&'static [Param]),
 }
@@ -43,6 +45,7 @@ pub fn schema(params: &[Param]) -> JsonObject {
             Type::Integer(_) => json!({"type": "integer"}),
             Type::Flag => json!({"type": "boolean"}),
             Type::Choice(choices) => json!({"type": "string", "enum": choices}),
+            Type::Texts => json!({"type": "array", "items": {"type": "string"}}),
             Type::Rows(fields) => json!({"type": "array", "items": schema(fields)}),
         };
         if !param.about.is_empty() {
@@ -65,6 +68,7 @@ enum Argument {
     Text(String),
     Integer(i64),
     Flag(bool),
+    Texts(Vec<String>),
     Rows(Vec<Arguments>),
 }
 
@@ -121,6 +125,10 @@ impl Arguments {
                     None => Err(wrong("a whole number")),
                 }
             }
+            (Type::Texts, value) => match serde_json::from_value::<Vec<String>>(unquoted(value)) {
+                Ok(texts) if !texts.is_empty() => Ok(Argument::Texts(texts)),
+                _ => Err(wrong("an array of one or more strings")),
+            },
             (Type::Rows(fields), value) => {
                 let Value::Array(rows) = unquoted(value) else { return Err(wrong("an array of objects")) };
                 let mut parsed = Vec::with_capacity(rows.len());
@@ -160,6 +168,10 @@ impl Arguments {
 
     pub fn text(&self, name: &str) -> Option<&str> {
         if let Some(Argument::Text(text)) = self.get(name) { Some(text) } else { None }
+    }
+
+    pub fn texts(&self, name: &str) -> &[String] {
+        if let Some(Argument::Texts(texts)) = self.get(name) { texts } else { &[] }
     }
 
     pub fn required_text(&self, name: &str) -> Result<&str> {

@@ -9,7 +9,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
-use super::{Caller, Reply, Server};
+use super::{Caller, Reply, Server, ToolSet};
 use crate::error::Result;
 use crate::volume::{Task, Turn};
 
@@ -19,16 +19,33 @@ which outlives you; the first write creates it, and `stores` lists them. Change 
 In a store, pass `if_version` so as not to overwrite another agent's change, and `watch` rather than polling. \
 `history` and `restore` undo mistakes.";
 
+const HOST_INSTRUCTIONS: &str = "The host tools work on the user's own files, inside the directories that \
+`list_allowed_directories` names. Change files with `edit_file` rather than rewriting them. Nothing there can be undone.";
+const HOST_STORE_INSTRUCTIONS: &str = "`store: \"@host\"` is the user's allowed directories on disk, where nothing can be \
+undone; `cp` with `destination_store` moves trees between it and the stores.";
+
 pub struct Handler {
     pub server: Arc<Server>,
     pub caller: Arc<Caller>,
+}
+
+impl Handler {
+    fn instructions(&self) -> String {
+        let serves = |set| self.server.tool_sets.contains(&set);
+        let parts = [
+            serves(ToolSet::Virtual).then_some(INSTRUCTIONS),
+            (serves(ToolSet::Virtual) && self.server.host.is_some()).then_some(HOST_STORE_INSTRUCTIONS),
+            serves(ToolSet::Host).then_some(HOST_INSTRUCTIONS),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
 }
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("mcp-vfs", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(self.instructions())
     }
 
     async fn list_tools(

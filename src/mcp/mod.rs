@@ -15,14 +15,18 @@ use rmcp::model::JsonObject;
 use sha2::{Digest, Sha256};
 
 use self::arguments::Arguments;
-pub use self::tools::Reply;
 use self::tools::Tool;
+pub use self::tools::{Reply, ToolSet};
 use crate::database::{Key, KeyKind};
 use crate::document::Converter;
 use crate::error::{Error, Result};
+use crate::host::Host;
 use crate::limits::Limits;
 use crate::namespace::{Namespace, Namespaces};
 use crate::volume::{Task, Turn, Volume};
+
+/// The `store` that stands for the allowed host directories.
+const HOST_STORE: &str = "@host";
 
 /// The tools of one process, and what they work on.
 pub struct Server {
@@ -30,6 +34,11 @@ pub struct Server {
     pub converter: Converter,
     pub limits: Limits,
     pub read_only: bool,
+    pub tool_sets: Vec<ToolSet>,
+    /// `None` if no directory can ever be allowed.
+    pub host: Option<Arc<Host>>,
+    /// Whether a stdio client's roots replace the allowed directories.
+    pub follows_roots: bool,
 }
 
 /// Who is calling.
@@ -50,8 +59,11 @@ impl Caller {
 
 impl Server {
     fn tools(&self) -> impl Iterator<Item = &'static Tool> {
-        let read_only = self.read_only;
-        tools::virtual_tools().filter(move |tool| !(read_only && tool.writes()))
+        self.tools_of_sets().filter(|tool| !(self.read_only && tool.writes()))
+    }
+
+    fn tools_of_sets(&self) -> impl Iterator<Item = &'static Tool> {
+        tools::of(&self.tool_sets)
     }
 
     /// Calls a tool. It keeps `turn` until no later call can take effect before it.
@@ -64,7 +76,7 @@ impl Server {
         turn: Turn,
     ) -> Result<Reply> {
         let Some(tool) = self.tools().find(|tool| tool.name == name) else {
-            return Err(match tools::virtual_tools().any(|tool| tool.name == name) {
+            return Err(match self.tools_of_sets().any(|tool| tool.name == name) {
                 true => {
                     Error::ReadOnly(format!("this server is read-only, so it has no {name}; use a tool that reads"))
                 }
@@ -98,11 +110,21 @@ impl Call {
 
     /// The store of that name, or the session if there is none.
     fn namespace(&self, store: Option<&str>) -> Result<Namespace> {
+        if store == Some(HOST_STORE) {
+            return Err(Error::Unsupported(format!(
+                "{HOST_STORE} has no history and no batches; use a store, or the tools that work on one file"
+            )));
+        }
         let store = store.filter(|name| !name.is_empty()).map(|name| Key::parse(KeyKind::Store, name)).transpose()?;
         self.server.namespaces.open(store.as_ref().unwrap_or(&self.caller.session), &self.caller.author)
     }
 
     fn volume(&self, store: Option<&str>) -> Result<Arc<dyn Volume>> {
-        Ok(Arc::new(self.namespace(store)?))
+        Ok(if store == Some(HOST_STORE) { self.host()?.clone() } else { Arc::new(self.namespace(store)?) })
+    }
+
+    fn host(&self) -> Result<&Arc<Host>> {
+        let none = || Error::Denied("no host directory is allowed; ask the user to start the server with one".into());
+        self.server.host.as_ref().ok_or_else(none)
     }
 }

@@ -45,7 +45,7 @@ pub enum Occurrences {
 }
 
 /// What an edit did to a file's text.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Edited {
     pub before: String,
     pub after: String,

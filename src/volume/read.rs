@@ -57,6 +57,8 @@ pub struct Part {
     pub converted_from: Option<Format>,
     /// Where to go on, when the file continues past the part.
     pub next: Option<Next>,
+    /// The lines of the whole text, if they were asked for.
+    pub total_lines: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -78,21 +80,48 @@ enum Step {
 
 impl Read {
     pub async fn run(self, volume: &dyn Volume, converter: &Converter, task: &Task, turn: Turn) -> Result<Part> {
+        self.read(false, volume, converter, task, turn).await
+    }
+
+    /// As [`Read::run`], and counts the lines of the whole text, which costs reading all of it.
+    pub async fn counting_lines(
+        self,
+        volume: &dyn Volume,
+        converter: &Converter,
+        task: &Task,
+        turn: Turn,
+    ) -> Result<Part> {
+        self.read(true, volume, converter, task, turn).await
+    }
+
+    async fn read(
+        self,
+        count: bool,
+        volume: &dyn Volume,
+        converter: &Converter,
+        task: &Task,
+        turn: Turn,
+    ) -> Result<Part> {
         let read = Arc::new(self);
         let first = read.clone();
-        match inspect(volume, task, turn, move |view, task| first.step(&**view, task)).await? {
+        match inspect(volume, task, turn, move |view, task| first.step(&**view, count, task)).await? {
             Step::Done(part) => Ok(part),
             Step::Convert(format, document, stat) => {
                 let markdown = Bytes::from(converter.convert(format, document).await?);
                 let as_text = Stat { size: markdown.len() as u64, ..stat };
                 let file = File { path: read.path.clone(), stat: as_text, content: Box::new(markdown) };
-                let (content, next) = task.run(move |task| read.text(&Source::of_utf8(&file), task)).await?;
-                Ok(Part { content, stat, converted_from: Some(format), next })
+                task.run(move |task| {
+                    let source = Source::of_utf8(&file);
+                    let (content, next) = read.text(&source, task)?;
+                    let total_lines = count.then(|| count_lines(&source, task)).transpose()?;
+                    Ok(Part { content, stat, converted_from: Some(format), next, total_lines })
+                })
+                .await
             }
         }
     }
 
-    fn step(&self, view: &dyn View, task: &Task) -> Result<Step> {
+    fn step(&self, view: &dyn View, count: bool, task: &Task) -> Result<Step> {
         let file = view.open(&self.path)?;
         let nature = file.stat.nature;
         let (content, next) = match self.form {
@@ -116,7 +145,9 @@ impl Read {
                 }
             }
         };
-        Ok(Step::Done(Part { content, stat: file.stat, converted_from: None, next }))
+        let asked = if let Form::Text(encoding) = self.form { Some(encoding) } else { None };
+        let total_lines = count.then(|| count_lines(&self.source(&file, asked, task)?, task)).transpose()?;
+        Ok(Step::Done(Part { content, stat: file.stat, converted_from: None, next, total_lines }))
     }
 
     fn source<'a>(&self, file: &'a File, asked: Option<&'static Encoding>, task: &Task) -> Result<Source<'a>> {

@@ -5,6 +5,7 @@
 //! one that cannot be read.
 
 mod lines;
+mod roots;
 mod streams;
 
 use std::borrow::Cow;
@@ -30,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::lines::{Addressee, Line, Lines};
+use self::roots::Roots;
 use super::handler::{Handler, tool_result};
 use super::order::Order;
 use super::{Caller, Server};
@@ -56,7 +58,10 @@ pub async fn serve(server: Arc<Server>, caller: Arc<Caller>, stop: impl Future<O
         }
     });
     let lines = Lines::new(input, server.limits.max_request_bytes());
+    let followed = server.host.clone().filter(|_| server.follows_roots);
     let connection = Connection {
+        roots: followed.map(|host| Arc::new(Roots::new(host, output.clone(), input_ended.clone()))),
+        lists_roots: false,
         server,
         caller,
         output,
@@ -98,6 +103,8 @@ struct Params {
     #[serde(rename = "_meta")]
     meta: Option<RequestMetaObject>,
     request_id: Option<Value>,
+    capabilities: Option<Value>,
+    input_responses: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -120,6 +127,10 @@ struct Connection {
     input_ended: CancellationToken,
     /// Whether the client opened with the handshake of the older generation.
     initialized: bool,
+    /// `None` if the client's roots do not matter.
+    roots: Option<Arc<Roots>>,
+    /// Whether a client of the older generation has said that it has roots.
+    lists_roots: bool,
 }
 
 impl Connection {
@@ -142,6 +153,18 @@ impl Connection {
 
     async fn route(&mut self, line: &[u8]) {
         let envelope = serde_json::from_slice::<Envelope>(line);
+        if let (Ok(Envelope { id, method, .. }), Some(roots)) = (&envelope, self.roots.clone()) {
+            match (method.as_deref(), id) {
+                (None, Some(id)) if roots.take_response(id, line) => return,
+                (Some("notifications/roots/list_changed"), None) => {
+                    self.lists_roots = self.initialized;
+                    roots.mark_stale();
+                    return self.refresh_roots().await;
+                }
+                (Some("notifications/initialized"), None) => self.refresh_roots().await,
+                _ => {}
+            }
+        }
         if let Ok(Envelope { id, method: Some(method), params: Some(params) }) = envelope {
             match (&*method, id) {
                 ("tools/call", Some(id)) if (id.is_string() || id.is_number()) && params.name.is_some() => {
@@ -149,7 +172,10 @@ impl Connection {
                         return self.start(id, params, modern, line.len()).await;
                     }
                 }
-                ("initialize", Some(_)) => self.initialized = true,
+                ("initialize", Some(_)) => {
+                    self.initialized = true;
+                    self.lists_roots = params.capabilities.is_some_and(|declared| declared["roots"].is_object());
+                }
                 ("notifications/cancelled", None) => {
                     params.request_id.and_then(|id| self.running.lock().remove(&id)).inspect(|cancel| cancel.cancel());
                 }
@@ -184,7 +210,27 @@ impl Connection {
         complete.then(|| !version.has_initialize())
     }
 
+    /// Asks a client of the older generation for its roots, if they are needed and not known.
+    async fn refresh_roots(&self) {
+        if let Some(roots) = self.roots.as_ref().filter(|roots| self.lists_roots && roots.is_stale()) {
+            let mut asking = Box::pin(roots.ask(self.order.turn()));
+            if futures::poll!(&mut asking).is_pending() {
+                self.tasks.spawn(asking);
+            }
+        }
+    }
+
     async fn start(&self, id: Value, params: Params, modern: bool, bytes: usize) {
+        self.refresh_roots().await;
+        let mut new_roots = None;
+        if let Some(roots) = self.roots.as_ref().filter(|roots| modern && roots.is_stale())
+            && params.meta.as_ref().and_then(|meta| meta.client_capabilities()?.roots).is_some()
+        {
+            new_roots = roots.take_answer(params.input_responses);
+            if new_roots.is_none() {
+                return self.output.send(&json!({"jsonrpc": "2.0", "id": id, "result": Roots::question()})).await;
+            }
+        }
         let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).clamp(MIN_CALL_KIB, IN_FLIGHT_KIB);
         let Ok(room) = self.room.clone().acquire_many_owned(kib).await else { return };
         let name = params.name.unwrap_or_default();
@@ -197,13 +243,10 @@ impl Connection {
             (self.server.clone(), self.caller.clone(), self.output.clone(), self.running.clone());
         let turn = self.order.turn();
         let mut call = Box::pin(async move {
-            let call = server.call(
-                &caller,
-                &name,
-                params.arguments.unwrap_or_default(),
-                Task::new(interrupt, progress),
-                turn.await,
-            );
+            let turn = turn.await;
+            new_roots.into_iter().for_each(|replace| replace());
+            let call =
+                server.call(&caller, &name, params.arguments.unwrap_or_default(), Task::new(interrupt, progress), turn);
             let crashed = |_| Err(Error::Io("the call crashed".to_owned()).as_unknown());
             let mut result = tool_result(AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(crashed));
             result.result_type = modern.then_some(ResultType::COMPLETE);

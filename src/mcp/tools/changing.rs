@@ -78,7 +78,7 @@ pub static TOOLS: &[Tool] = &[
     },
     Tool {
         name: "rm",
-        about: "Remove a file, or a directory with all in it. restore can bring it back.",
+        about: "Remove a file, or a directory with all in it. Except on @host, restore can bring it back.",
         effect: Effect::Replaces,
         params: &[PATH, IF_VERSION, STORE],
         run: |call, arguments| Box::pin(one("rm", call, arguments)),
@@ -181,13 +181,7 @@ fn mutation(
 ) -> Result<Mutation> {
     let mut admit = |bytes: usize| {
         *content_bytes += bytes as u64;
-        let limit = limits.max_content_bytes;
-        if *content_bytes > limit {
-            return Err(Error::TooLarge(format!(
-                "one call takes at most {limit} bytes of content; append the rest in further calls"
-            )));
-        }
-        Ok(())
+        limits.check_content(*content_bytes)
     };
     let path = |arguments: &Arguments, name| volume.resolve(arguments.required_text(name)?);
     let precondition =
@@ -215,7 +209,7 @@ fn mutation(
             }
             let encoding =
                 arguments.text("encoding").filter(|label| !label.is_empty()).map(encoding::by_label).transpose()?;
-            let edit = Arc::new(Edit { replacements, encoding, max_bytes: limits.max_change_bytes / 4 });
+            let edit = Arc::new(Edit { replacements, encoding, max_bytes: limits.max_edit_bytes() });
             Mutation::Edit { path: path(arguments, "path")?, edit, dry_run: arguments.flag("dry_run"), precondition }
         }
         "mkdir" => Mutation::MakeDirectory { path: path(arguments, "path")? },

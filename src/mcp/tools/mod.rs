@@ -1,6 +1,8 @@
 //! The tools. Each is a row: its name, wording and parameters, then one call to an operation.
 
 mod changing;
+mod convert;
+mod host;
 mod past;
 mod reading;
 
@@ -53,8 +55,18 @@ impl Tool {
     }
 }
 
-pub fn virtual_tools() -> impl Iterator<Item = &'static Tool> {
-    [reading::TOOLS, changing::TOOLS, past::TOOLS].into_iter().flatten()
+/// The two sets of tools that a server can offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolSet {
+    Virtual,
+    Host,
+}
+
+pub fn of(sets: &[ToolSet]) -> impl Iterator<Item = &'static Tool> + use<> {
+    let on_namespaces = [reading::TOOLS, changing::TOOLS, past::TOOLS, convert::TOOLS].into_iter().flatten();
+    let on_namespaces = sets.contains(&ToolSet::Virtual).then_some(on_namespaces).into_iter().flatten();
+    on_namespaces.chain(sets.contains(&ToolSet::Host).then(host::tools).into_iter().flatten())
 }
 
 /// What a tool answers.
@@ -62,6 +74,11 @@ pub fn virtual_tools() -> impl Iterator<Item = &'static Tool> {
 pub enum Reply {
     /// A JSON object, serialized.
     Json(String),
+    Text(String),
+    Image {
+        base64: String,
+        mime_type: &'static str,
+    },
 }
 
 impl Reply {
@@ -78,6 +95,8 @@ impl Reply {
         }
         let names: Vec<String> = ignored.iter().take(MAX_NAMED).map(|name| name.chars().take(64).collect()).collect();
         match self {
+            Self::Text(text) => Self::Text(format!("{text}\n[ignored arguments: {}]", serde_json::Value::from(names))),
+            Self::Image { .. } => self,
             Self::Json(mut object) => {
                 object.pop();
                 Self::Json(format!(r#"{object},"ignored_arguments":{}}}"#, serde_json::Value::from(names)))
@@ -87,7 +106,8 @@ impl Reply {
 
     pub fn into_block(self) -> ContentBlock {
         match self {
-            Self::Json(text) => ContentBlock::text(text),
+            Self::Json(text) | Self::Text(text) => ContentBlock::text(text),
+            Self::Image { base64, mime_type } => ContentBlock::image(base64, mime_type),
         }
     }
 }

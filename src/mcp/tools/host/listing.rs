@@ -1,0 +1,195 @@
+//! The host tools that list, search and describe.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{ENCODING, PATH, encoding_of, note_left_out, relative};
+use crate::error::{Error, Result};
+use crate::mcp::Call;
+use crate::mcp::arguments::{Arguments, Param, Type, optional, required};
+use crate::mcp::tools::{Effect, LIMIT, OFFSET, Reply, Tool};
+use crate::text::glob::{Case, Glob};
+use crate::text::pattern::Pattern;
+use crate::text::{printable, wire_len};
+use crate::volume::grep::{Grep, Output};
+use crate::volume::list::{self, Child, Page, Selection};
+use crate::volume::{Kind, Task, View, Walk, inspect};
+
+const INCLUDE_IGNORED: Param = optional("include_ignored", Type::Flag, "Also .git and what .gitignore names");
+
+pub const TOOLS: &[Tool] = &[
+    Tool {
+        name: "list_directory",
+        about: "List a directory with sizes and dates, directories first.",
+        effect: Effect::Reads,
+        params: &[PATH, LIMIT, OFFSET],
+        run: |call, arguments| Box::pin(list_directory(call, arguments)),
+    },
+    Tool {
+        name: "directory_tree",
+        about: "Show a directory as an indented tree with sizes.",
+        effect: Effect::Reads,
+        params: &[PATH, optional("depth", Type::Integer(1), "Levels to show; default 3"), INCLUDE_IGNORED],
+        run: |call, arguments| Box::pin(directory_tree(call, arguments)),
+    },
+    Tool {
+        name: "search_files",
+        about: "Find files below a directory by glob, ignoring case. A pattern without a slash (*.md) matches names at any depth.",
+        effect: Effect::Reads,
+        params: &[PATH, required("pattern", Type::Text, ""), INCLUDE_IGNORED, LIMIT, OFFSET],
+        run: |call, arguments| Box::pin(search_files(call, arguments)),
+    },
+    Tool {
+        name: "search_within_files",
+        about: "Find the lines that hold a text in the text files below a directory, ignoring case.",
+        effect: Effect::Reads,
+        params: &[
+            PATH,
+            required("substring", Type::Text, "Plain text, not a regex"),
+            optional("depth", Type::Integer(0), "Levels of subdirectories; default 10"),
+            optional("maxResults", Type::Integer(1), "Default 100"),
+            OFFSET,
+            INCLUDE_IGNORED,
+            ENCODING,
+        ],
+        run: |call, arguments| Box::pin(search_within_files(call, arguments)),
+    },
+    Tool {
+        name: "get_file_info",
+        about: "Give the type, size, times and permissions of a file or directory.",
+        effect: Effect::Reads,
+        params: &[PATH],
+        run: |call, arguments| Box::pin(get_file_info(call, arguments)),
+    },
+    Tool {
+        name: "list_allowed_directories",
+        about: "List the directories that these tools can reach.",
+        effect: Effect::Reads,
+        params: &[],
+        run: |call, _| Box::pin(list_allowed_directories(call)),
+    },
+];
+
+fn note_cut(text: &mut String, next_offset: Option<usize>) {
+    if let Some(offset) = next_offset {
+        let _ = writeln!(text, "[truncated; go on with offset={offset}]");
+    }
+}
+
+fn search_task(call: &Call) -> Task {
+    call.task.within(Duration::from_secs(call.limits().search_timeout_seconds))
+}
+
+async fn list_directory(call: Call, arguments: Arguments) -> Result<Reply> {
+    /// A row without its name, for a file of some megabytes.
+    const ROW_BYTES: usize = 44;
+    let (path, page) = (call.host_path(&arguments, "path")?, call.page(&arguments));
+    inspect(&**call.host()?, &call.task, call.turn(), move |view, task| {
+        let (children, _) = list::children(&**view, &path, Walk { detail: true, skip_ignored: false }, task)?;
+        let (rows, next) = page.of(&children, |child| wire_len(child.name.as_bytes()) + ROW_BYTES);
+        let mut text = if children.is_empty() { "[empty directory]\n".to_owned() } else { String::new() };
+        for Child { name, stat } in rows {
+            let (name, date) =
+                (printable(name), jiff::Timestamp::from_microsecond(stat.modified.0).unwrap_or_default());
+            let _ = match stat.kind {
+                Kind::Directory => writeln!(text, "[DIR] {name}  {date:.0}"),
+                Kind::File => writeln!(text, "[FILE] {name}  {} B  {date:.0}", stat.size),
+                Kind::Link => writeln!(text, "[LINK] {name}  {date:.0}"),
+                Kind::Special => writeln!(text, "[SPECIAL] {name}  {date:.0}"),
+            };
+        }
+        note_cut(&mut text, next);
+        Ok(Reply::Text(text))
+    })
+    .await
+}
+
+async fn directory_tree(call: Call, arguments: Arguments) -> Result<Reply> {
+    let (path, page) = (call.host_path(&arguments, "path")?, call.page(&arguments));
+    let (depth, skip_ignored) = (arguments.count("depth").unwrap_or(3), !arguments.flag("include_ignored"));
+    inspect(&**call.host()?, &call.task, call.turn(), move |view, task| {
+        let mut outline = list::outline(&**view, &path, depth, skip_ignored, page, task)?;
+        if outline.truncated {
+            outline.text += "[truncated; pass a smaller depth or a deeper path]\n";
+        }
+        note_left_out(&mut outline.text, &outline.ignored, &path);
+        Ok(Reply::Text(outline.text))
+    })
+    .await
+}
+
+async fn search_files(call: Call, arguments: Arguments) -> Result<Reply> {
+    let (root, page) = (call.host_path(&arguments, "path")?, call.page(&arguments));
+    let glob = Glob::new(call.pattern(arguments.required_text("pattern")?)?, Case::Ignored)?;
+    let walk = Walk { detail: false, skip_ignored: !arguments.flag("include_ignored") };
+    inspect(&**call.host()?, &search_task(&call), call.turn(), move |view, task| {
+        let selection = Selection { root: &root, glob: Some(&glob), as_filter: false, max_depth: usize::MAX, walk };
+        let (files, ignored) = list::files(&**view, selection, task)?;
+        let rows: Vec<String> = files.iter().map(|file| relative(&file.path, &root) + "\n").collect();
+        let (rows, next) = page.of(&rows, |row| wire_len(row.as_bytes()));
+        let mut text = if rows.is_empty() { "[no files match]\n".to_owned() } else { rows.concat() };
+        note_cut(&mut text, next);
+        note_left_out(&mut text, &ignored, &root);
+        Ok(Reply::Text(text))
+    })
+    .await
+}
+
+async fn search_within_files(call: Call, arguments: Arguments) -> Result<Reply> {
+    const MAX_UNREADABLE_NAMED: usize = 10;
+    let (root, substring) = (call.host_path(&arguments, "path")?, arguments.required_text("substring")?);
+    if substring.is_empty() {
+        return Err(Error::Invalid("the substring is empty; give the text to find".to_owned()));
+    }
+    let (offset, most) = (arguments.count("offset").unwrap_or(0), arguments.count("maxResults").unwrap_or(100));
+    let grep = Grep {
+        root: root.clone(),
+        pattern: Pattern::literal(call.pattern(substring)?, Case::Ignored)?,
+        filter: None,
+        max_depth: arguments.count::<usize>("depth").unwrap_or(10).saturating_add(1),
+        skip_ignored: !arguments.flag("include_ignored"),
+        encoding: encoding_of(&arguments)?,
+        context: 0,
+        output: Output::Lines,
+        page: Page::new(offset, Some(most), call.limits()),
+    };
+    let search = move |view: &Arc<dyn View>, task: &Task| grep.run(&**view, task);
+    let found = inspect(&**call.host()?, &search_task(&call), call.turn(), search).await?;
+    let mut text = if found.matches.is_empty() { "[no matches]\n".to_owned() } else { String::new() };
+    for found in &found.matches {
+        let _ = writeln!(text, "{}:{}: {}", relative(&found.path, &root), found.line_number, found.line);
+    }
+    note_cut(&mut text, found.next_offset);
+    for error in found.unreadable.iter().take(MAX_UNREADABLE_NAMED) {
+        let _ = writeln!(text, "[not searched: {}]", printable(&error.to_string()));
+    }
+    if found.unreadable.len() > MAX_UNREADABLE_NAMED {
+        let _ = writeln!(text, "[not searched: {} more files]", found.unreadable.len() - MAX_UNREADABLE_NAMED);
+    }
+    note_left_out(&mut text, &found.ignored, &root);
+    Ok(Reply::Text(text))
+}
+
+async fn get_file_info(call: Call, arguments: Arguments) -> Result<Reply> {
+    let path = call.host_path(&arguments, "path")?;
+    inspect(&**call.host()?, &call.task, call.turn(), move |view, _| {
+        let stat = view.stat(&path)?.ok_or_else(|| Error::NotFound(path.to_string()))?;
+        let kind = match stat.kind {
+            Kind::File => format!("file\nsize: {} bytes", stat.size),
+            Kind::Directory => "directory".to_owned(),
+            Kind::Link | Kind::Special => "special".to_owned(),
+        };
+        let (path, created, modified) = (printable(path.as_str()), stat.created, stat.modified);
+        let mut text = format!("path: {path}\ntype: {kind}\ncreated: {created}\nmodified: {modified}\n");
+        text.extend(stat.mode.map(|mode| format!("permissions: {mode:04o}\n")));
+        Ok(Reply::Text(text))
+    })
+    .await
+}
+
+async fn list_allowed_directories(call: Call) -> Result<Reply> {
+    let rows: String =
+        call.host()?.directories().iter().map(|path| format!("{}\n", printable(path.as_str()))).collect();
+    Ok(Reply::Text(if rows.is_empty() { "[no directory is allowed]\n".to_owned() } else { rows }))
+}

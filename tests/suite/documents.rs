@@ -1,7 +1,7 @@
 //! Conversion in the real worker process: its limits, its life, and documents that would end a server.
 
 #[path = "../../src/document/samples.rs"]
-mod samples;
+pub mod samples;
 
 use std::collections::BTreeMap;
 use std::io::Write;

@@ -13,6 +13,7 @@ mod clients;
 mod documents;
 mod durability;
 mod faults;
+mod host;
 mod limits;
 mod model;
 mod processes;

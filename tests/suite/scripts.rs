@@ -47,6 +47,17 @@ fn volumes_on_postgres() {
     }
 }
 
+#[test]
+fn volumes_on_the_host() {
+    run_each("volume", |path| {
+        let (database, directory) = (Database::sqlite(), tempfile::TempDir::new().unwrap());
+        let root = directory.path().canonicalize().unwrap().display().to_string();
+        let client = database.server().args(["--tools", "virtual", &root]).start();
+        Script { clients: [(None, client)].into(), root: Some(root), ..Script::new(&database, Some("@host")) }
+            .follow(path);
+    });
+}
+
 /// Runs every script of a directory, also after one has failed.
 fn run_each(directory: &str, run: impl Fn(&Path) + RefUnwindSafe) {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scripts").join(directory);
@@ -61,6 +72,8 @@ struct Script<'a> {
     database: &'a Database,
     /// The `store` of every call, in a script that holds on any volume.
     volume: Option<&'a str>,
+    /// The allowed directory, which answers show as `/`.
+    root: Option<String>,
     /// Processes by the name of their session.
     clients: BTreeMap<Option<String>, Client>,
     tools: Value,
@@ -72,7 +85,7 @@ impl<'a> Script<'a> {
     fn new(database: &'a Database, volume: Option<&'a str>) -> Self {
         let mut client = database.server().start();
         let tools = client.request("tools/list", json!({}))["result"]["tools"].take();
-        Script { database, volume, clients: [(None, client)].into(), tools, authors: Vec::new() }
+        Script { database, volume, root: None, clients: [(None, client)].into(), tools, authors: Vec::new() }
     }
 
     fn follow(mut self, path: &Path) {
@@ -115,7 +128,11 @@ impl<'a> Script<'a> {
             (_, _, Some(_)) => r#""version":N"#.to_owned(),
             _ => found[0].to_owned(),
         };
-        VARYING.replace_all(text, replace).into_owned()
+        let text = self
+            .root
+            .iter()
+            .fold(text.to_owned(), |text, root| text.replace(&format!("{root}/"), "/").replace(root, "/"));
+        VARYING.replace_all(&text, replace).into_owned()
     }
 }
 

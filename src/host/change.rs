@@ -63,6 +63,7 @@ impl Changer<'_> {
             }
             Mutation::Move { source, destination, overwrite, precondition } => {
                 let _alone = self.locks.tree.write();
+                check_distinct(&source, &destination)?;
                 self.rename(&self.removable(&source, precondition)?, &destination, overwrite)
             }
             Mutation::Copy { source, destination, overwrite } => {

@@ -17,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::text::{as_typed, show};
 use crate::volume::VirtualPath;
 
-const MAX_LINKS: usize = 40;
+/// Each link counts, and each `..` in one.
+const MAX_REDIRECTS: usize = 255;
 
 /// The allowed directories at one moment.
 pub struct Sandbox {
@@ -80,7 +81,7 @@ impl Sandbox {
 
     pub fn locate(&self, path: &VirtualPath, last: Last) -> Result<Place> {
         let mut names = path.as_str().to_owned();
-        for _ in 0..MAX_LINKS {
+        for _ in 0..MAX_REDIRECTS {
             match self.descend(path, &names, last)? {
                 Descent::Arrived(place) => return Ok(*place),
                 Descent::Redirected(target) => names = target,

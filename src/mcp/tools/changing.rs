@@ -118,7 +118,8 @@ async fn one(op: &str, call: Call, mut arguments: Arguments) -> Result<Reply> {
     let outcome = volume.apply(mutation.clone(), &call.task, call.turn()).await?;
     let room = call.limits().max_listing_bytes;
     let large = outcome.edited.as_ref().is_some_and(|edited| edited.after.len() > 4 * room);
-    let result = move || result(&mutation, outcome, room);
+    let root = volume.root()?;
+    let result = move || result(&mutation, outcome, &root, room);
     Reply::json(&if large { call.task.run_blocking(|_| Ok(result())).await? } else { result() })
 }
 
@@ -131,7 +132,7 @@ async fn cp(call: Call, mut arguments: Arguments) -> Result<Reply> {
     let (source, destination) =
         (from.resolve(arguments.required_text("source")?)?, to.resolve(arguments.required_text("destination")?)?);
     let outcome = copy::between((&*from, source.clone()), (&*to, destination.clone()), overwrite, &call.task).await?;
-    Reply::json(&result(&Mutation::Copy { source, destination, overwrite }, outcome, 0))
+    Reply::json(&result(&Mutation::Copy { source, destination, overwrite }, outcome, &to.root()?, 0))
 }
 
 async fn batch(call: Call, mut arguments: Arguments) -> Result<Reply> {
@@ -158,8 +159,11 @@ async fn batch(call: Call, mut arguments: Arguments) -> Result<Reply> {
     let mutations: Vec<Mutation> = operations.into_iter().enumerate().map(numbered).collect::<Result<_>>()?;
     let outcomes = namespace.batch(mutations.clone(), call.turn()).await?;
     let room = call.limits().max_listing_bytes / mutations.len();
-    let results: Vec<Value> =
-        mutations.iter().zip(outcomes).map(|(mutation, outcome)| result(mutation, outcome, room)).collect();
+    let results: Vec<Value> = mutations
+        .iter()
+        .zip(outcomes)
+        .map(|(mutation, outcome)| result(mutation, outcome, &VirtualPath::root(), room))
+        .collect();
     let whole = json!({"count": results.len(), "results": results}).to_string();
     if wire_fit(whole.as_bytes(), call.limits().max_result_bytes) < whole.len() {
         return Reply::json(&json!({"count": mutations.len(), "truncated": true}));
@@ -243,12 +247,12 @@ fn data(path: &VirtualPath, arguments: &mut Arguments) -> Result<Data> {
     }
 }
 
-/// The result of a mutation, with a diff of at most `room` bytes.
-fn result(mutation: &Mutation, outcome: Outcome, room: usize) -> Value {
+/// The result of a mutation on the volume whose top is `root`, with a diff of at most `room` bytes.
+fn result(mutation: &Mutation, outcome: Outcome, root: &VirtualPath, room: usize) -> Value {
     let Outcome { version, bytes, entries, edited } = outcome;
     match mutation {
         Mutation::Write { path, .. } => {
-            json!({"path": path, "size": bytes, "has_parents": path.names().nth(1).is_some(), "version": version})
+            json!({"path": path, "size": bytes, "has_parents": path.parent() != *root, "version": version})
         }
         Mutation::Append { path, .. } => json!({"path": path, "appended_bytes": bytes, "version": version}),
         Mutation::MakeDirectory { path } => json!({"path": path, "already_existed": entries == 0}),

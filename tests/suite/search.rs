@@ -164,7 +164,7 @@ fn literals_are_found_across_pages(database: &Database) {
     let launch = database.server().session("s").config(NO_CACHE);
     let mut client = launch.start();
     // Each literal, what a search calls it, and how many of its bytes are in the first page.
-    let cases = [("needle", "NEEDLE", 3), ("検索語", "検索語", 4), ("ſςµ", "SΣΜ", 1), (&widest, &widest, 127)];
+    let cases = [("needle", "NEEDLE", 3), ("検索語", "検索語", 4), ("ſςµ", "SΣΜ", 1), (&widest, &widest, 99)];
     let mut files = Files::new();
     for (index, (literal, _, before)) in cases.into_iter().enumerate() {
         let (first, rest) = literal.split_at(literal.floor_char_boundary(before));

@@ -8,6 +8,7 @@ use crate::support::{Client, Database, eventually, seeded};
 
 on_both_databases!(
     every_kept_revision_restores_while_history_is_pruned,
+    pruning_keeps_a_body_that_only_later_history_needs,
     small_chunks_are_merged,
     gc_removes_idle_sessions_and_never_a_store,
     purge_erases_the_bytes,
@@ -76,6 +77,22 @@ fn every_kept_revision_restores_while_history_is_pruned(database: &Database) {
         assert!(files(&mut client) == *expected, "revision {revision}");
     }
     launch.run(&["check"]).success();
+}
+
+fn pruning_keeps_a_body_that_only_later_history_needs(database: &Database) {
+    let launch = database.server().session("s");
+    let mut client = launch.start();
+    client.ok("write", json!({"path": "/a", "content": "shared"}));
+    client.ok("cp", json!({"source": "/a", "destination": "/b"}));
+    client.ok("rm", json!({"path": "/a"}));
+    client.ok("write", json!({"path": "/large", "content": "x".repeat(50_000)}));
+    client.ok("rm", json!({"path": "/large"}));
+    client.ok("rm", json!({"path": "/b"}));
+    let mut pruner = launch.clone().config("[limits]\nhistory_bytes = 20000").start();
+    pruner.ok("ls", json!({"path": "/"}));
+    eventually("only the last change is left", || (database.rows("changes") == 1).then_some(()));
+    assert_eq!(database.rows("chunks"), 1);
+    assert_eq!(launch.start().ok("read", json!({"path": "/b", "revision": 5}))["content"], "shared");
 }
 
 fn small_chunks_are_merged(database: &Database) {

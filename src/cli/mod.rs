@@ -24,7 +24,7 @@ const STDIO_CONNECTIONS: usize = 3;
 
 /// A filesystem for AI agents. With no command, it serves MCP on standard input and output.
 #[derive(Parser)]
-#[command(name = "mcp-vfs", version)]
+#[command(name = "mcp-vfs", version, subcommand_precedence_over_arg = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

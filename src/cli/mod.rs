@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
 mod database;
+mod files;
 mod settings;
 
 use std::io::{IsTerminal, Write};
@@ -41,6 +42,10 @@ enum Command {
         #[arg(value_name = "KEY=VALUE")]
         arguments: Vec<String>,
     },
+    /// Print a file as it is stored
+    Cat(files::Cat),
+    /// Copy a directory into a store or session
+    Import(files::Import),
     /// Create the schema, importing the tables of mcp-virtual-fs if they are there
     Init {
         /// Also set up row-level security for the role vfs_app
@@ -129,6 +134,8 @@ async fn perform(command: Option<Command>, server: &Arc<Server>, caller: &Arc<Ca
     let database = server.namespaces.database();
     match command {
         Some(Command::Call { tool, arguments }) => call(server, caller, &tool, &arguments).await,
+        Some(Command::Cat(cat)) => cat.run(server, caller).await,
+        Some(Command::Import(import)) => import.run(server, caller).await,
         Some(Command::Init { rls }) => database::init(database, rls).await,
         Some(Command::Check) => database::check(database).await,
         Some(Command::Gc(gc)) => gc.run(database).await,

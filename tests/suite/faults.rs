@@ -323,7 +323,7 @@ fn an_idle_process_sends_nothing_on_its_few_connections() {
 #[test]
 fn processes_share_a_store_through_pgbouncer_in_transaction_mode() {
     let (database, pooler) = (Database::postgres(), Pooler::start());
-    let server = database.through(pooler.port()).server();
+    let server = Database::at(format!("{}?pgbouncer=true", database.through(pooler.port()).url())).server();
     let mut clients = [(); 3].map(|()| server.start());
     let mut model = Model::new(seeded(5), "s");
     (0..300).for_each(|turn| model.step(&mut clients[turn % 3]));

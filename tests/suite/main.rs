@@ -10,6 +10,7 @@ mod support;
 
 mod bench;
 mod clients;
+mod commands;
 mod documents;
 mod durability;
 mod faults;

@@ -284,7 +284,9 @@ impl State {
                         return Ok((standing, log));
                     }
                     self.misses += 1;
-                    let decided = log.first().is_some_and(|next| next.parent == base);
+                    // The next revision decides. After a restore of the database, there may be none to come.
+                    let decided = log.first().is_some_and(|next| next.parent.revision == base.revision)
+                        || (Revision(1)..=base.revision).contains(&standing.head.revision);
                     match (self.observe(standing), &doubt) {
                         (Err(busy), None) => return Err(busy.into()),
                         (_, Some(error)) if !blocked && !decided => {

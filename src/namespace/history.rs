@@ -109,7 +109,8 @@ impl Record {
             while all().any(|other| other.below(&path).is_none()) {
                 path = path.parent();
             }
-            (source, paths) = (None, all().take(MAX_PATHS_SHOWN).cloned().collect());
+            let mut seen = std::collections::HashSet::new();
+            (source, paths) = (None, all().filter(|path| seen.insert(*path)).take(MAX_PATHS_SHOWN).cloned().collect());
         }
         Some(Self {
             revision: change.head().revision,

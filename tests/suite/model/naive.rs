@@ -82,9 +82,11 @@ impl Tree {
                 return operations.iter().try_fold(tree, |tree, change| tree.after(change, past));
             }
             Change::Restore { path, revision } => {
-                past[revision].get(path).ok_or(MISSING)?;
+                past[revision].get(path).or(self.get(path)).ok_or(MISSING)?;
                 tree.remove(path);
-                tree.graft(path, past[revision].branch(path))?;
+                if past[revision].get(path).is_some() {
+                    tree.graft(path, past[revision].branch(path))?;
+                }
             }
         }
         Ok(tree)

@@ -21,13 +21,23 @@ pub async fn init(database: &Database, rls: bool) -> Result<()> {
     eprintln!("The schema is ready.");
     if rls {
         eprintln!(
-            "Give the role vfs_app a password (\\password vfs_app in psql), connect as it, and set VFS_ENABLE_RLS=true."
+            "Give the role vfs_app a password (\\password vfs_app in psql), connect as it, and set VFS_ENABLE_RLS=true.\n\
+             If mcp-virtual-fs created that role, it has a published password until you do."
         );
     }
     Ok(())
 }
 
+async fn require_every_session(database: &Database) -> Result<()> {
+    ensure!(
+        !database.is_confined().await?,
+        "row-level security hides sessions from this role; connect as the schema's owner"
+    );
+    Ok(())
+}
+
 pub async fn check(database: &Database) -> Result<()> {
+    require_every_session(database).await?;
     let (mut namespaces, mut entries, mut changes, mut problems) = (0, 0, 0, 0);
     for kind in [KeyKind::Store, KeyKind::Session, KeyKind::Scratch] {
         for Summary { address, .. } in database.list(kind, None).await? {
@@ -58,6 +68,7 @@ pub struct Gc {
 
 impl Gc {
     pub async fn run(self, database: &Database) -> Result<()> {
+        require_every_session(database).await?;
         let newest = Time(Time::now().0.saturating_sub(self.older_than.as_micros().try_into().unwrap_or(i64::MAX)));
         let mut removed = 0;
         for kind in [KeyKind::Scratch].into_iter().chain(self.named.then_some(KeyKind::Session)) {

@@ -26,6 +26,9 @@ pub trait Engine: Send + Sync {
     /// Gets rid of what removed rows have left behind, where the database does not do so by itself.
     async fn scrub(&self) -> Result<()>;
 
+    /// Whether row-level security hides sessions from this role.
+    async fn is_confined(&self) -> Result<bool>;
+
     async fn close(&self);
 }
 

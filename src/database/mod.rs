@@ -157,6 +157,11 @@ impl Database {
         self.engine.scrub().await
     }
 
+    /// Whether row-level security hides sessions from this role.
+    pub async fn is_confined(&self) -> Result<bool> {
+        self.engine.is_confined().await
+    }
+
     pub async fn close(&self) {
         self.engine.close().await;
     }

@@ -52,14 +52,14 @@ impl Outbox {
     pub fn has_room_for(&self, change: &Change) -> bool {
         let state = self.0.lock();
         !state.failing
-            && state.bytes + change.weight_bytes() <= MAX_LAG_BYTES
+            && state.bytes + lag_bytes(change) <= MAX_LAG_BYTES
             && state.changes.front().is_none_or(|(since, _)| since.elapsed() < MAX_LAG)
     }
 
     /// Says whether it was empty.
     pub fn push(&self, change: Arc<Change>) -> bool {
         let mut state = self.0.lock();
-        state.bytes += change.weight_bytes();
+        state.bytes += lag_bytes(&change);
         state.changes.push_back((Instant::now(), change));
         state.changes.len() == 1
     }
@@ -101,7 +101,12 @@ impl Outbox {
     pub(super) fn remove_through(&self, head: Head) -> bool {
         let mut state = self.0.lock();
         let Some(last) = state.changes.iter().position(|(_, change)| change.head() == head) else { return false };
-        state.bytes -= state.changes.drain(..=last).map(|(_, change)| change.weight_bytes()).sum::<u64>();
+        state.bytes -= state.changes.drain(..=last).map(|(_, change)| lag_bytes(&change)).sum::<u64>();
         true
     }
+}
+
+/// What the database has to write for a change.
+fn lag_bytes(change: &Change) -> u64 {
+    change.weight_bytes() + change.cargo.fork_bytes()
 }

@@ -4,9 +4,11 @@
 //! none is split across transactions, and an answer from the database is newer than the job that asked for it.
 //! Each namespace has its own actor, so one's conflict or large body stalls no other.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -160,7 +162,15 @@ impl Actor for Committer {
 
     async fn handle(&self, myself: ActorRef<Job>, job: Job, state: &mut Box<State>) -> Result<(), ActorProcessingErr> {
         // Boxed, so that an idle actor does not hold the room that a commit needs.
-        Box::pin(state.perform(job)).await;
+        let is_awaited = matches!(job, Job::Load(_) | Job::Exchange { .. });
+        if AssertUnwindSafe(Box::pin(state.perform(job))).catch_unwind().await.is_err() {
+            state.flush_due = false;
+            state.outbox.set_failing(true);
+            if is_awaited {
+                let error = Error::Io("the commit crashed; try again".to_owned());
+                (state.report)(Event::Answered(Answer::Failed { error, in_doubt: true }));
+            }
+        }
         if !state.outbox.is_empty() && state.lost.is_none() && !std::mem::replace(&mut state.flush_due, true) {
             myself.send_after(if state.outbox.is_failing() { RETRY_DELAY } else { WRITE_BEHIND_DELAY }, || Job::Flush);
         }

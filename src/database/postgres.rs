@@ -57,7 +57,8 @@ impl Postgres {
     }
 
     /// A connection to a database that has our schema, as a role that suits the settings.
-    async fn connect(&self) -> Result<PgConnection> {
+    /// Also whether row-level security binds that role.
+    async fn connect(&self) -> Result<(PgConnection, bool)> {
         let check = "SELECT version, row_security_active('mcp_vfs.namespaces') FROM mcp_vfs.format";
         let mut connection = self.dial().await?;
         let mut may_create = self.settings.auto_init;
@@ -79,7 +80,7 @@ impl Postgres {
                     .to_owned(),
             ));
         }
-        Ok(connection)
+        Ok((connection, confined))
     }
 }
 
@@ -112,7 +113,7 @@ impl Engine for Postgres {
             }
             Ok((connection, rows))
         };
-        self.pool.with(timeout, Box::pin(self.connect()), work).await
+        self.pool.with(timeout, Box::pin(async { Ok(self.connect().await?.0) }), work).await
     }
 
     async fn init(&self, rls: bool) -> Result<Vec<String>> {
@@ -125,6 +126,10 @@ impl Engine for Postgres {
 
     async fn scrub(&self) -> Result<()> {
         Ok(())
+    }
+
+    async fn is_confined(&self) -> Result<bool> {
+        Ok(self.connect().await?.1)
     }
 
     async fn close(&self) {

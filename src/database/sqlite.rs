@@ -131,6 +131,10 @@ impl Engine for Sqlite {
         self.execute(&self.writer, sql, &[], Duration::from_secs(3600)).await.map(drop).map_err(|failure| failure.error)
     }
 
+    async fn is_confined(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn close(&self) {
         self.readers.close().await;
         self.writer.close().await;

@@ -34,6 +34,9 @@ const MAX_PENDING_BYTES: u64 = 64 << 20;
 const POLL: Duration = Duration::from_millis(20);
 const POLL_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
+/// After this long without word from the database, a write waits for its commit: `gc` may have removed the session.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
+
 /// What a caller wants, and where the answer goes.
 pub enum Want {
     /// With `committed`, a snapshot that the database holds whole, so that its log can be read.
@@ -129,6 +132,11 @@ pub struct State {
     failing: bool,
     /// Whether acknowledged changes were lost, after which nothing is answered from memory.
     stopped: bool,
+    /// Whether a commit that was given up on may still land. Until another is confirmed, writes wait for theirs.
+    in_doubt: bool,
+    last_heard: Instant,
+    /// Whether the parked call waits for a check of the head, because the bytes that it needed are gone.
+    parked_is_stale: bool,
     upkeep: Schedule,
 }
 
@@ -157,6 +165,9 @@ impl Actor for NamespaceActor {
             polling: false,
             failing: false,
             stopped: false,
+            in_doubt: false,
+            last_heard: Instant::now(),
+            parked_is_stale: false,
             upkeep: Schedule::default(),
         }))
     }
@@ -187,6 +198,7 @@ impl State {
             }
             Message::Watch(revision, reply) => self.watchers.push((revision, reply)),
             Message::Database(Event::Flushed(standing)) => {
+                self.last_heard = Instant::now();
                 if let Some(ledger) = &mut self.ledger {
                     ledger.settle(&standing);
                     self.schedule_upkeep();
@@ -220,7 +232,10 @@ impl State {
         }
         let renew = answered && self.lease.is_waning();
         if self.exchange.is_none()
-            && (renew || !self.planned.is_empty() || (self.ledger.is_none() && !self.queue.is_empty()))
+            && (renew
+                || self.parked_is_stale
+                || !self.planned.is_empty()
+                || (self.ledger.is_none() && !self.queue.is_empty()))
         {
             let only_reads = self.planned.iter().all(|planned| planned.change.is_none());
             let asks_lease = self.ledger.is_some() && only_reads && !self.is_sole_writer() && self.lease.check();
@@ -294,13 +309,7 @@ impl State {
         let Some(ledger) = &self.ledger else { return false };
         match (&planned.change, &planned.call.want, &planned.snapshot) {
             (Some(change), ..) => {
-                change.head().revision <= ledger.committed.revision()
-                    || (self.resources.writes_behind
-                        && self.is_sole_writer()
-                        && self.exchange.is_none()
-                        // Pruning may refuse a restore, so only its commit can answer it.
-                        && change.cargo.reaches_back.is_none()
-                        && self.resources.persistence.outbox.has_room_for(change))
+                change.head().revision <= ledger.committed.revision() || self.may_write_behind(change)
             }
             (_, Want::Snapshot { committed: true, .. }, Some(snapshot))
                 if snapshot.tree.revision() > ledger.committed.revision() =>
@@ -314,6 +323,17 @@ impl State {
                     || (!self.stopped && self.lease.holds())
             }
         }
+    }
+
+    fn may_write_behind(&self, change: &Change) -> bool {
+        self.resources.writes_behind
+            && self.is_sole_writer()
+            && self.exchange.is_none()
+            && !self.in_doubt
+            && self.last_heard.elapsed() < MAX_SILENCE
+            // Pruning may refuse a restore, so only its commit can answer it.
+            && change.cargo.reaches_back.is_none()
+            && self.resources.persistence.outbox.has_room_for(change)
     }
 
     fn is_sole_writer(&self) -> bool {
@@ -347,6 +367,7 @@ impl State {
                 let wrote = standing.head != ledger.committed.head;
                 ledger.settle(&standing);
                 if wrote {
+                    self.in_doubt = false;
                     self.schedule_upkeep();
                 }
                 lease
@@ -379,7 +400,10 @@ impl State {
             }
             (_, None) => None,
         };
-        self.fresh_through = exchange.after;
+        (self.fresh_through, self.last_heard) = (exchange.after, Instant::now());
+        if std::mem::take(&mut self.parked_is_stale) {
+            self.parked = None;
+        }
         if exchange.asks_lease {
             self.lease.answered(granted);
         }
@@ -388,6 +412,10 @@ impl State {
     /// Fails the calls that waited for the exchange. Those that came later get an exchange of their own.
     fn failed(&mut self, exchange: Exchange, error: &Error, in_doubt: bool) {
         self.lease.give_up();
+        self.in_doubt |= in_doubt;
+        if let Some(ticket) = self.parked.filter(|_| std::mem::take(&mut self.parked_is_stale)) {
+            self.fetched(ticket, Err(error.clone()));
+        }
         let from_memory = self.ledger.is_some() && self.is_sole_writer();
         for planned in std::mem::take(&mut self.planned).into_iter().rev() {
             let needs_no_database = from_memory && matches!(planned.call.want, Want::Snapshot { committed: false, .. });
@@ -433,6 +461,9 @@ impl State {
         let Some(place) = self.queue.iter().position(|call| call.ticket == ticket) else { return };
         match bytes {
             Ok(bytes) => self.queue[place].fetched.extend(bytes),
+            Err(Error::Pruned) if ticket > self.fresh_through => {
+                (self.parked, self.parked_is_stale) = (Some(ticket), true)
+            }
             Err(error) => self.queue.remove(place).into_iter().for_each(|call| call.fail(error.clone())),
         }
     }

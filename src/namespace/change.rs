@@ -186,6 +186,13 @@ pub struct Cargo {
     pub reaches_back: Option<Revision>,
 }
 
+impl Cargo {
+    /// What the database has to copy for the forks.
+    pub fn fork_bytes(&self) -> u64 {
+        self.forks.iter().map(|fork| fork.length).sum()
+    }
+}
+
 /// New bytes of a body. A chunk stays within one page.
 #[derive(Clone, Debug)]
 pub struct Chunk {

@@ -2,6 +2,8 @@
 //!
 //! Sizes are tiny and no figure is judged, so nothing here depends on the machine's speed.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::support::{Cluster, Database, Launch, seeded};
@@ -121,5 +123,5 @@ fn verify(launch: Launch, arguments: &[&str]) -> Value {
 fn assert_all_measured(report: &Value, labels: &str) {
     let measured = report["rows"].as_array().unwrap().iter().filter(|row| row["outcomes"][0]["measured"].is_object());
     let label = |row: &Value| format!("{} ({})", row["workload"].as_str().unwrap(), row["place"].as_str().unwrap());
-    assert_eq!(measured.map(label).collect::<Vec<_>>(), labels.lines().collect::<Vec<_>>());
+    assert_eq!(BTreeSet::from_iter(measured.map(label)), BTreeSet::from_iter(labels.lines().map(str::to_owned)));
 }

@@ -336,3 +336,40 @@ fn processes_share_a_store_through_pgbouncer_in_transaction_mode() {
     assert_eq!(clients[0].reply(watch).json()["changes"][0]["path"], "/f");
     server.run(&["check"]).success();
 }
+
+on_both_databases!(an_edit_catches_up_when_its_file_was_pruned);
+
+fn an_edit_catches_up_when_its_file_was_pruned(database: &Database) {
+    let (mut writer, mut editor) = (database.server().start(), database.server().start());
+    writer.ok("write", write("s", "old"));
+    editor.ok("stat", json!({"store": "s", "path": "/f"}));
+    writer.ok("write", write("s", "new"));
+    database.server().run(&["purge", "--store", "s", "--history", "--yes"]).success();
+    editor.ok("edit", json!({"store": "s", "path": "/f", "edits": [{"old_text": "new", "new_text": "newer"}]}));
+    assert_eq!(writer.ok("read", json!({"store": "s", "path": "/f"}))["content"], "newer");
+}
+
+#[test]
+fn a_commit_that_lands_after_eunknown_costs_no_later_write() {
+    let database = Database::postgres();
+    let server = database.server().config("[limits]\ndatabase_timeout_seconds = 1");
+    let mut client = server.start();
+    client.ok("write", write("", "first"));
+    client.ok("write", write("", "second"));
+    client.ok("history", json!({}));
+    // The restore's commit is held up until the test lets it go.
+    database.sql(
+        "CREATE TABLE gate AS SELECT false AS open;
+         CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             WHILE NOT (SELECT open FROM gate) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN NEW; END $$;
+         CREATE TRIGGER hold BEFORE INSERT ON mcp_vfs.changes FOR EACH ROW EXECUTE FUNCTION hold()",
+    );
+    client.fails("EUNKNOWN", "restore", json!({"path": "/f", "revision": 1}));
+    client.ok("stat", json!({"path": "/f"}));
+    let later = client.send("write", json!({"path": "/later", "content": "kept"}));
+    database.sql("UPDATE gate SET open = true");
+    client.reply(later).json();
+    client.finish();
+    let mut client = database.server().session(&database.only_session()).start();
+    assert_eq!(client.ok("read", json!({"path": "/later"}))["content"], "kept");
+}

@@ -41,6 +41,8 @@ use crate::volume::{Progress, Task};
 /// The room for calls in flight. A call takes its own size, and at least [`MIN_CALL_KIB`].
 const IN_FLIGHT_KIB: u32 = 128 << 10;
 const MIN_CALL_KIB: u32 = 512;
+/// A watch holds next to nothing while it waits, and must not crowd out the calls that would end it.
+const MIN_WATCH_KIB: u32 = 16;
 /// How long calls in flight may take to end after a signal.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -231,9 +233,10 @@ impl Connection {
                 return self.output.send(&json!({"jsonrpc": "2.0", "id": id, "result": Roots::question()})).await;
             }
         }
-        let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).clamp(MIN_CALL_KIB, IN_FLIGHT_KIB);
-        let Ok(room) = self.room.clone().acquire_many_owned(kib).await else { return };
         let name = params.name.unwrap_or_default();
+        let least = if name == "watch" { MIN_WATCH_KIB } else { MIN_CALL_KIB };
+        let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).clamp(least, IN_FLIGHT_KIB);
+        let Ok(room) = self.room.clone().acquire_many_owned(kib).await else { return };
         // A watch would otherwise keep the process alive after its client has gone.
         let interrupt = if name == "watch" { self.input_ended.child_token() } else { CancellationToken::new() };
         self.running.lock().insert(id.clone(), interrupt.clone());

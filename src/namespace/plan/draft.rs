@@ -138,7 +138,9 @@ impl<'a> Draft<'a> {
     /// `content` followed by `bytes`: in its own body if it may extend that, else in a fork.
     pub(super) fn extended(&mut self, path: &VirtualPath, mut content: Content, bytes: &Bytes) -> Result<Content> {
         let Limits { max_file_bytes, max_change_bytes, .. } = *self.limits;
-        self.cargo_bytes += bytes.len() as u64;
+        // One fork is free, so that a file of any size can be appended to.
+        let forked = if content.owns_end || self.cargo.forks.is_empty() { 0 } else { content.length };
+        self.cargo_bytes += bytes.len() as u64 + forked;
         if content.length + bytes.len() as u64 > max_file_bytes {
             return Err(
                 Error::TooLarge(format!("{path} would be over {max_file_bytes} bytes; go on in another file")).into()

@@ -59,10 +59,11 @@ impl Cluster {
             let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
             let newest = debian.map(|version| version.path().join("bin")).filter(|bin| has_server(bin)).max();
             let found = on_path.into_iter().find(|bin| has_server(bin)).or(newest);
-            found.expect("initdb is neither on PATH nor in /usr/lib/postgresql; tests/run installs it")
+            found
+                .expect("PostgreSQL's programs are neither on PATH nor in /usr/lib/postgresql; tests/run installs them")
         });
         fn has_server(directory: &Path) -> bool {
-            directory.join("initdb").exists()
+            ["initdb", "pg_ctl", "psql", "pg_dump"].iter().all(|program| directory.join(program).exists())
         }
         DIRECTORY.join(name)
     }

@@ -37,7 +37,9 @@ fn the_inspector_finds_nothing_to_report() {
     let mut inspector = node(&["node_modules/.bin/mcp-inspector", "--cli", "--strict", "--method", "tools/list"]);
     let finished = Finished::of(inspector.args(["--server", "vfs", "--config"]).arg(config).env("HOME", server.home()));
     // Warnings do not change its exit status.
-    assert_eq!(finished.stderr.lines().find(|line| !line.is_empty() && !line.starts_with("[mcp-inspector] ")), None);
+    let is_chatter =
+        |line: &str| line.is_empty() || line.starts_with("[mcp-inspector] ") || line.contains(" INFO mcp_vfs");
+    assert_eq!(finished.stderr.lines().find(|line| !is_chatter(line)), None);
     let listed: Value = serde_json::from_str(&finished.success()).unwrap();
     assert_eq!(listed["tools"].as_array().unwrap().len(), 19);
 }

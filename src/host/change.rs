@@ -66,11 +66,7 @@ impl Changer<'_> {
                 check_distinct(&source, &destination)?;
                 self.rename(&self.removable(&source, precondition)?, &destination, overwrite)
             }
-            Mutation::Copy { source, destination, overwrite } => {
-                let real = |path| self.sandbox.locate(path, Last::Followed).map(|place| place.real);
-                check_distinct(&real(&source)?, &real(&destination)?)?;
-                self.graft(&Graft::gather(&self.view(), &source, &destination, overwrite, self.task)?)
-            }
+            Mutation::Copy { source, destination, overwrite } => self.copy(&source, &destination, overwrite),
         }
     }
 
@@ -82,6 +78,33 @@ impl Changer<'_> {
     pub fn graft(&self, graft: &Graft) -> Result<Outcome> {
         let _shared = self.locks.tree.read();
         self.create(graft, Last::Followed)
+    }
+
+    fn copy(&self, source: &VirtualPath, destination: &VirtualPath, overwrite: bool) -> Result<Outcome> {
+        let (from, to) =
+            (self.sandbox.locate(source, Last::Followed)?, self.sandbox.locate(destination, Last::Followed)?);
+        check_distinct(&from.real, &to.real)?;
+        let graft = Graft::gather(&self.view(), source, destination, overwrite, self.task)?;
+        // Copying `a/a` over `a` would replace files that are still to be read.
+        let lands_in_source =
+            |found: &Found| to.real.join(found.path.below(source).unwrap_or_default()).below(&from.real).is_some();
+        if graft.entries.iter().any(lands_in_source) {
+            return Err(Error::Invalid(format!(
+                "part of the copy would land in {source} itself; copy it elsewhere first"
+            )));
+        }
+        self.graft(&graft)
+    }
+
+    /// Refuses to put a link in the place of what it leads to, which would lose that.
+    fn check_spares_target(&self, link: &VirtualPath, destination: &Place) -> Result<()> {
+        if self.sandbox.locate(link, Last::Followed).is_ok_and(|target| target.real == destination.real) {
+            let destination = &destination.path;
+            return Err(Error::Invalid(format!(
+                "{link} is a link to {destination}, which it would replace; remove the link instead"
+            )));
+        }
+        Ok(())
     }
 
     fn on_file(
@@ -217,6 +240,7 @@ impl Changer<'_> {
         let stat = stat_of(from.existing()?);
         if let Some(present) = &to.metadata {
             stat.kind.check_replaces(stat_of(present).kind, destination, overwrite)?;
+            self.check_spares_target(&from.path, &to)?;
             self.removable(destination, Precondition::None)?;
             if present.is_dir() && to.enter()?.entries().map_err(failure(destination))?.next().is_some() {
                 return Err(Error::NotEmpty(destination.to_string()));
@@ -261,7 +285,7 @@ impl Changer<'_> {
         let created = graft.for_each(self.task, |found, path, file| {
             if path == graft.destination {
                 let mut place = self.sandbox.locate(&path, last)?;
-                outcome.bytes += self.create_one(graft, found, &mut place, file)?;
+                outcome.bytes += self.create_one(graft, found, &mut place, file, last)?;
                 outcome.entries += 1;
                 return place.flush();
             }
@@ -286,7 +310,7 @@ impl Changer<'_> {
             if place.is(Metadata::is_symlink) && found.stat.kind != Kind::Link {
                 place = self.sandbox.locate(&path, Last::Followed)?;
             }
-            outcome.bytes += self.create_one(graft, found, &mut place, file)?;
+            outcome.bytes += self.create_one(graft, found, &mut place, file, last)?;
             outcome.entries += 1;
             Ok(())
         });
@@ -295,7 +319,14 @@ impl Changer<'_> {
     }
 
     /// Returns the bytes that it wrote.
-    fn create_one(&self, graft: &Graft, found: &Found, place: &mut Place, file: Option<File>) -> Result<u64> {
+    fn create_one(
+        &self,
+        graft: &Graft,
+        found: &Found,
+        place: &mut Place,
+        file: Option<File>,
+        last: Last,
+    ) -> Result<u64> {
         let _file = self.lock(place);
         place.make_parents()?;
         place.refresh()?;
@@ -304,7 +335,10 @@ impl Changer<'_> {
         }
         let Some(file) = file else {
             return match found.stat.kind {
-                Kind::Link => place.replace_with_link(&graft.view.link_target(&found.path)?).map(|()| 0),
+                Kind::Link => {
+                    self.check_spares_target(&found.path, place)?;
+                    place.replace_with_link(&graft.view.link_target(&found.path)?).map(|()| 0)
+                }
                 _ => make_directory(place, found.stat.mode).map(|_| 0),
             };
         };
@@ -314,10 +348,21 @@ impl Changer<'_> {
         place.replace(file.stat.mode, |output| {
             (0..file.stat.size).step_by(BLOCK_BYTES as usize).try_for_each(|start| {
                 output.write_all(&file.read(start..start + BLOCK_BYTES, self.task)?).map_err(failure(&path))
-            })
+            })?;
+            // Only a move acts on a link itself, and a moved file stays the same file.
+            if last == Last::Itself { keep_mode_and_time(output, &file.stat).map_err(failure(&path)) } else { Ok(()) }
         })?;
         Ok(file.stat.size)
     }
+}
+
+fn keep_mode_and_time(output: &cap_std::fs::File, stat: &crate::volume::Stat) -> std::io::Result<()> {
+    let output = output.try_clone()?.into_std();
+    #[cfg(unix)]
+    if let Some(mode) = stat.mode {
+        output.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode & 0o777))?;
+    }
+    output.set_modified(jiff::Timestamp::from_microsecond(stat.modified.0).unwrap_or_default().into())
 }
 
 fn write(place: &mut Place, bytes: &[u8]) -> Result<Outcome> {

@@ -17,6 +17,7 @@ const CASE: Case = if cfg!(any(windows, target_os = "macos")) { Case::Ignored } 
 #[derive(Debug, Default)]
 pub struct Hidden {
     own: Vec<VirtualPath>,
+    patterns: Vec<String>,
     /// Matched below each allowed directory.
     globs: Vec<Arc<Glob>>,
     /// Those that begin with `/` or `~/` are matched against the whole path as well.
@@ -26,7 +27,7 @@ pub struct Hidden {
 impl Hidden {
     /// `own` are the server's files, which need not exist yet.
     pub fn new(deny: &[String], own: &[PathBuf]) -> Result<Self> {
-        let mut hidden = Self::default();
+        let mut hidden = Self { patterns: deny.to_vec(), ..Self::default() };
         for pattern in deny {
             hidden.globs.push(Glob::new(pattern, CASE)?);
             if pattern.starts_with('/') {
@@ -46,6 +47,25 @@ impl Hidden {
         hidden.own.sort();
         hidden.own.dedup();
         Ok(hidden)
+    }
+
+    /// Globs for where the patterns lead when their leading names are links, as `~/.ssh` often is.
+    pub fn through_links(&self, roots: &[PathBuf]) -> Vec<Arc<Glob>> {
+        let mut globs = Vec::new();
+        for pattern in self.patterns.iter().filter(|pattern| !pattern.starts_with('!')) {
+            let (starts, pattern): (Vec<PathBuf>, &str) = match pattern.strip_prefix("~/") {
+                Some(rest) => (dirs::home_dir().into_iter().collect(), rest),
+                None => (roots.iter().cloned().chain(pattern.starts_with('/').then(|| "/".into())).collect(), pattern),
+            };
+            let names: Vec<&str> = pattern.split('/').filter(|name| !name.is_empty()).collect();
+            let (literal, rest) =
+                names.split_at(names.iter().take_while(|name| globset::escape(name) == **name).count());
+            for start in starts.iter().filter(|_| !literal.is_empty()) {
+                let target = globset::escape(names::of_native(&real(&start.join(literal.join("/")))).as_str());
+                globs.extend(Glob::new(&format!("{target}/{}", rest.join("/")), CASE));
+            }
+        }
+        globs
     }
 
     /// Whether `path`, which holds no link, is hidden. `roots` are the allowed directories.

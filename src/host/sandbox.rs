@@ -14,6 +14,7 @@ use cap_std::fs::{Dir, Metadata, OpenOptions};
 use super::hidden::{self, Hidden};
 use super::{failure, names};
 use crate::error::{Error, Result};
+use crate::text::glob::Glob;
 use crate::text::{as_typed, show};
 use crate::volume::VirtualPath;
 
@@ -24,10 +25,13 @@ const MAX_REDIRECTS: usize = 255;
 pub struct Sandbox {
     roots: Vec<Root>,
     pub hidden: Arc<Hidden>,
+    /// What the denied patterns reach through links.
+    hidden_targets: Vec<Arc<Glob>>,
 }
 
 /// An allowed directory. It is held by its parent, so that it may be removed and made again while the server runs.
 struct Root {
+    native: PathBuf,
     real: VirtualPath,
     /// As the user named it, perhaps through links.
     given: VirtualPath,
@@ -63,7 +67,9 @@ impl Sandbox {
             let warn = |cause: &io::Error| tracing::warn!("the allowed directory {directory:?} is left out: {cause}");
             Root::open(directory).inspect_err(warn).ok()
         };
-        Self { roots: directories.iter().filter_map(open).collect(), hidden }
+        let roots: Vec<Root> = directories.iter().filter_map(open).collect();
+        let hidden_targets = hidden.through_links(&Vec::from_iter(roots.iter().map(|root| root.native.clone())));
+        Self { roots, hidden, hidden_targets }
     }
 
     pub fn directories(&self) -> impl Iterator<Item = &VirtualPath> {
@@ -72,6 +78,7 @@ impl Sandbox {
 
     pub fn hides(&self, real: &VirtualPath) -> bool {
         self.hidden.covers(real, self.directories())
+            || self.hidden_targets.iter().any(|glob| glob.covers(&real.as_str()[1..]))
     }
 
     /// Whether removing `real` would take an allowed directory with it.
@@ -80,6 +87,9 @@ impl Sandbox {
     }
 
     pub fn locate(&self, path: &VirtualPath, last: Last) -> Result<Place> {
+        if self.hides(path) {
+            return Err(hidden::refusal(path));
+        }
         let mut names = path.as_str().to_owned();
         for _ in 0..MAX_REDIRECTS {
             match self.descend(path, &names, last)? {
@@ -180,7 +190,13 @@ impl Root {
         let (parent, name) = real.parent().zip(real.file_name()).unwrap_or((&real, OsStr::new(".")));
         let parent = Arc::new(Dir::open_ambient_dir(parent, cap_std::ambient_authority())?);
         parent.open_dir_nofollow(name)?;
-        Ok(Self { real: names::of_native(&real), given: names::of_native(&given), parent, name: name.to_owned() })
+        Ok(Self {
+            real: names::of_native(&real),
+            given: names::of_native(&given),
+            parent,
+            name: name.to_owned(),
+            native: real.clone(),
+        })
     }
 }
 

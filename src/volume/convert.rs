@@ -51,6 +51,12 @@ impl Convert<'_> {
             }
             if let Some(present) = view.stat(&target)? {
                 Kind::File.check_replaces(present.kind, &target, overwrite)?;
+                // On the host, a link can give the source another path.
+                if Format::detect(source.name(), &view.open(&target)?.read(0..HEAD_BYTES as u64, task)?).is_some() {
+                    return Err(Error::Invalid(format!(
+                        "{target} is a document, and would be lost; name another output"
+                    )));
+                }
             }
             Ok((format, whole_document(&file, &limits, task)?))
         };

@@ -456,3 +456,36 @@ fn with_no_directory_the_client_is_asked_in_either_generation() {
     call["inputResponses"] = json!({"roots": roots(&[&disk.work])});
     assert_eq!(Reply::of(client.request("tools/call", call)).success(), "inside");
 }
+
+#[test]
+fn a_denied_pattern_hides_where_its_links_lead() {
+    let disk = Disk::new();
+    disk.put("dot/ssh/id", "SECRET");
+    disk.link(".ssh", "dot/ssh");
+    for pattern in [".ssh/id".to_owned(), ".ssh".to_owned(), format!("{}/.ssh/**", disk.work.display())] {
+        let mut client = disk.launch().args(["--deny", &pattern]).start();
+        for path in [".ssh/id", "dot/ssh/id"] {
+            client.fails("EACCES", "read_file", json!({"path": path}));
+        }
+        let found = client.call("search_within_files", json!({"path": ".", "substring": "SECRET"}));
+        assert!(!found.text.contains("ssh/id"), "{pattern}: {}", found.text);
+    }
+}
+
+#[test]
+fn overwriting_never_destroys_the_source() {
+    let disk = Disk::new();
+    disk.put("lib/k", "kept");
+    disk.put("o/p/a", "inner");
+    disk.put("o/p/p/a", "innermost");
+    disk.put("public/other", "");
+    disk.link("public/k", disk.work.join("lib/k"));
+    let mut client = disk.launch().start();
+    for (tool, source, destination) in
+        [("move_file", "public/k", "lib/k"), ("copy_file", "public", "lib"), ("copy_file", "o/p", "o")]
+    {
+        let reply = client.call(tool, json!({"source": source, "destination": destination, "overwrite": true}));
+        assert_eq!(reply.code(), Some("EINVAL"), "{}", reply.text);
+    }
+    assert_eq!([disk.get("lib/k"), disk.get("o/p/a")], ["kept", "inner"]);
+}

@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 
 const SCHEMA: &str = include_str!("../../sql/sqlite/schema.sql");
 const APPLICATION_ID: i64 = 1_835_230_835;
+/// SQLite's own wait for a lock grows to 100 ms a try, which lets newcomers overtake. So it is kept short and repeated.
+const BUSY_WAIT: Duration = Duration::from_millis(1);
 const NOW: &str = "CAST(unixepoch('subsec') * 1000000 AS INTEGER)";
 const STANDING: &str = r#"n.id, n.revision, n.commit_id, n.horizon, n."indexed", n.superseded_bytes,
     iif(n.lease_holder = $3, 0, max(0, n.lease_until - NOW)), iif(n.reserved_by = $3, 0, max(0, n.reserved_until - NOW)), n."exclusive""#;
@@ -58,7 +60,7 @@ impl Sqlite {
 
     async fn try_connect(&self) -> sqlx::Result<Result<SqliteConnection>> {
         let options =
-            SqliteConnectOptions::new().filename(&self.path).busy_timeout(self.timeout).disable_statement_logging();
+            SqliteConnectOptions::new().filename(&self.path).busy_timeout(BUSY_WAIT).disable_statement_logging();
         let mut connection = options.row_buffer_size(256).connect().await?;
         // Some systems flush to the disk itself only with `fullfsync`. None of these pragmas writes to the file.
         let look = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
@@ -97,12 +99,19 @@ impl Sqlite {
     ) -> Result<Vec<Row>, Failure> {
         // After an error the connection is dropped, which rolls its transaction back.
         let work = |mut connection: SqliteConnection| async move {
-            let query = params.iter().fold(sqlx::query(sql), |query, param| match *param {
-                Param::Int(number) => query.bind(number),
-                Param::Text(text) => query.bind(text),
-                Param::Bytes(bytes) => query.bind(bytes),
-            });
-            let rows = query.try_map(Row::decode).fetch_all(&mut connection).await.map_err(|error| failure(&error))?;
+            let started = Instant::now();
+            let rows = loop {
+                let query = params.iter().fold(sqlx::query(sql), |query, param| match *param {
+                    Param::Int(number) => query.bind(number),
+                    Param::Text(text) => query.bind(text),
+                    Param::Bytes(bytes) => query.bind(bytes),
+                });
+                match query.try_map(Row::decode).fetch_all(&mut connection).await {
+                    // In WAL mode only the start of a transaction is ever busy, so nothing has run.
+                    Err(error) if is_busy(&error) && started.elapsed() < timeout => {}
+                    rows => break rows.map_err(|error| failure(&error))?,
+                }
+            };
             Ok((connection, rows))
         };
         // SQLite gives up on a lock first, and then it is certain that nothing was written.
@@ -127,7 +136,8 @@ impl Engine for Sqlite {
     async fn scrub(&self) -> Result<()> {
         let sql = "DELETE FROM page_trigrams WHERE rowid NOT IN (SELECT id FROM pages);
                    INSERT INTO page_trigrams (page_trigrams) VALUES ('optimize');
-                   PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY; PRAGMA wal_checkpoint(TRUNCATE)";
+                   PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY;
+                   PRAGMA busy_timeout = 10000; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 1";
         self.execute(&self.writer, sql, &[], Duration::from_secs(3600)).await.map(drop).map_err(|failure| failure.error)
     }
 

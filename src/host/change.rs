@@ -362,7 +362,8 @@ fn keep_mode_and_time(output: &cap_std::fs::File, stat: &crate::volume::Stat) ->
     if let Some(mode) = stat.mode {
         output.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode & 0o777))?;
     }
-    output.set_modified(jiff::Timestamp::from_microsecond(stat.modified.0).unwrap_or_default().into())
+    output
+        .set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_micros(stat.modified.0.try_into().unwrap_or(0)))
 }
 
 fn write(place: &mut Place, bytes: &[u8]) -> Result<Outcome> {
